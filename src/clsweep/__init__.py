@@ -1,0 +1,1 @@
+"""Sweeps of unsupervised continual learners on Ray."""

@@ -1,0 +1,27 @@
+"""The error that stands for a user's mistake."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(Exception):
+    """Bad input. The message names the cause and, where there is one, the remedy."""
+
+
+class SettingError(InputError):
+    """Bad input that one setting is to blame for. The sweep adds where that setting was written."""
+
+    def __init__(self, key: str, cause: str) -> None:
+        super().__init__(key, cause)
+        self.key, self.cause = key, cause
+
+    def __str__(self) -> str:
+        return f"{self.key}: {self.cause}"
+
+
+def suggest(word: object, choices: Iterable[str]) -> str:
+    """A sentence that offers the choice nearest to `word`, or else lists them."""
+    known = list(choices)
+    if close := get_close_matches(str(word).lower(), known, n=1):
+        return f"Did you mean {close[0]!r}?"
+    return f"Choose from: {', '.join(known[:40])}{', ...' if len(known) > 40 else ''}."

@@ -1,0 +1,126 @@
+"""A folder on local disk, NFS or S3, reached through `pyarrow.fs`."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import platformdirs
+import pyarrow as pa
+from pyarrow import fs
+
+from clsweep.errors import InputError
+
+PARTIAL = ".partial"
+
+
+def cache_folder() -> Path:
+    """Where everything that can be made again is kept."""
+    folder = os.environ.get("CLSWEEP_CACHE") or platformdirs.user_cache_dir("clsweep")
+    return Path(folder).expanduser().absolute()
+
+
+def digest(value: Any) -> str:
+    """A short hash of plain values, whatever the order of their keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Folder:
+    system: fs.FileSystem
+    path: str
+    uri: str
+    """What `Folder.at` takes to give this folder again."""
+
+    @staticmethod
+    def at(place: str | os.PathLike[str]) -> Folder:
+        text = os.fspath(place)
+        if "://" not in text:
+            path = str(Path(text).expanduser().resolve())
+            return Folder(fs.LocalFileSystem(), path, path)
+        parts = urlsplit(text)
+        if "@" in parts.netloc or parts.query:
+            # The address is logged and stored, so it may not hold a secret.
+            raise InputError(
+                f"A {parts.scheme}:// folder takes no credentials or options in its address. "
+                "Set AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL instead."
+            )
+        if parts.scheme == "file":
+            return Folder.at(fs.FileSystem.from_uri(text)[1])
+        if parts.scheme != "s3":
+            raise InputError(f"{text}: a folder is a path or an s3:// address.")
+        text = "s3://" + text.split("://", 1)[1].rstrip("/")
+        return Folder(_s3(parts.netloc), text.removeprefix("s3://"), text)
+
+    def __truediv__(self, name: str) -> Folder:
+        return Folder(self.system, f"{self.path}/{name}", f"{self.uri}/{name}")
+
+    def __str__(self) -> str:
+        return self.uri
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.system, fs.LocalFileSystem)
+
+    def has(self, name: str) -> bool:
+        return self.system.get_file_info(f"{self.path}/{name}").type != fs.FileType.NotFound
+
+    def names(self, recursive: bool = False) -> list[str]:
+        """What the folder holds, as relative paths. A missing folder holds nothing."""
+        selector = fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
+        start = len(self.path) + 1
+        return [info.path[start:] for info in self.system.get_file_info(selector)]
+
+    def read(self, name: str) -> bytes:
+        with self.system.open_input_file(f"{self.path}/{name}") as file:
+            return file.read()
+
+    def write(self, name: str, data: bytes | memoryview, durable: bool = True) -> None:
+        """Readers see all of `data` or none of it. If `durable`, it also outlasts a power cut."""
+        if not self.is_local:
+            with self.system.open_output_stream(f"{self.path}/{name}", compression=None) as file:
+                file.write(data)
+            return
+        path = Path(self.path, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
+        try:
+            with partial.open("wb") as file:
+                file.write(data)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            partial.replace(path)
+        except BaseException:
+            partial.unlink(missing_ok=True)
+            raise
+
+    def copy(self, name: str, to: Folder) -> None:
+        """Copy one file, of any size."""
+        if to.is_local:
+            Path(to.path, name).parent.mkdir(parents=True, exist_ok=True)
+        source, target = f"{self.path}/{name}", f"{to.path}/{name}"
+        fs.copy_files(
+            source, target, source_filesystem=self.system, destination_filesystem=to.system
+        )
+
+    def delete(self, name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self.system.delete_file(f"{self.path}/{name}")
+
+
+def _s3(bucket: str) -> fs.FileSystem:
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    if not region and os.environ.get("AWS_ENDPOINT_URL"):
+        region = "us-east-1"  # Asking for a bucket's region would go to AWS, not to that server.
+    try:
+        return fs.S3FileSystem(region=region or fs.resolve_s3_region(bucket))
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"s3://{bucket} cannot be reached: {error}") from None

@@ -1,0 +1,101 @@
+"""The interface between a learner and a trial."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from clsweep.randomness import derive
+from clsweep.settings import Settings
+
+Shape = tuple[int, int, int]
+"""Channels, height, width."""
+State = dict[str, Any]
+"""Tensors and plain values: numbers, text, None, and lists, tuples and dicts of these."""
+
+
+class Needs(NamedTuple):
+    """What a learner is told besides the images."""
+
+    boundaries: bool = False
+    """`begin_task` is called before each task's first batch."""
+    labels: bool = False
+    """`learn_labelled` is called in place of `learn`."""
+
+
+class LearnerSettings(Settings):
+    def needs(self) -> Needs:
+        return Needs()
+
+    def check(self, shape: Shape) -> None:
+        """Raise ValueError, with the remedy, if the learner cannot run on images of this shape."""
+
+
+class Learner(ABC):
+    """Images are float32 (N, C, H, W) in [0, 1], on `device`.
+
+    Only `begin_task`, `learn`, `learn_labelled` and `load_state_dict` may change the learner.
+    """
+
+    Settings: ClassVar[type[LearnerSettings]] = LearnerSettings
+    state_version: ClassVar[int] = 1
+    """Raise it when `load_state_dict` can no longer take what earlier code saved."""
+    precision = "float32"
+    """Recorded with each attempt. Reports flag a row whose seeds differ in it."""
+
+    def __init__(self, settings: Any, shape: Shape, seed: int, device: torch.device) -> None:
+        self.settings, self.shape, self.seed, self.device = settings, shape, seed, device
+
+    @abstractmethod
+    def learn(self, images: Tensor) -> Mapping[str, float]:
+        """Learn one batch and give scalars to log. Names like `use/3` are drawn as one family."""
+
+    @abstractmethod
+    def embed(self, images: Tensor) -> Tensor:
+        """A vector for each image."""
+
+    @abstractmethod
+    def cluster(self, images: Tensor) -> Tensor | None:
+        """A cluster number for each image, or None if there are no clusters."""
+
+    @abstractmethod
+    def state_dict(self) -> State:
+        """All that has changed since the learner was built."""
+
+    @abstractmethod
+    def load_state_dict(self, state: State) -> None:
+        """Take a state into a newly built learner. Its tensors arrive on the CPU."""
+
+    def begin_task(self, batches: int, images: int) -> None:
+        """A task of this length begins."""
+        raise NotImplementedError("A learner that needs boundaries must define begin_task.")
+
+    def learn_labelled(self, images: Tensor, labels: Tensor) -> Mapping[str, float]:
+        """Like `learn`, with each image's class number on the CPU."""
+        raise NotImplementedError("A learner that needs labels must define learn_labelled.")
+
+    def class_scores(self, images: Tensor, labelled: Tensor, labels: Tensor) -> Tensor | None:
+        """The learner's own read-out: (N, labels.max() + 1) scores, of which the highest wins."""
+        return None
+
+    def sizes(self) -> Mapping[str, float]:
+        """Counts to follow over time: `clusters`, `updates`, `stored_images` and any others."""
+        return {}
+
+    def pictures(self) -> Mapping[str, Tensor]:
+        """Sheets for the report, each (rows, columns, C, H, W) in [0, 1]."""
+        return {}
+
+    def notes(self) -> list[str]:
+        """What a reader of the results must know, such as a bound that was reached."""
+        return []
+
+    def generator(self, *place: int | str, device: torch.device | str = "cpu") -> torch.Generator:
+        """Random numbers that depend only on the seed and `place`, as in ("noise", update)."""
+        return seeded(self.seed, *place, device=device)
+
+
+def seeded(seed: int, *place: int | str, device: torch.device | str = "cpu") -> torch.Generator:
+    return torch.Generator(device).manual_seed(derive(seed, *place))

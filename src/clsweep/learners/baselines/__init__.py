@@ -1,0 +1,1 @@
+"""What the KIERA paper compares against, and a control that learns nothing."""

@@ -1,0 +1,1 @@
+"""CURL: Rao et al., Continual Unsupervised Representation Learning, NeurIPS 2019."""

@@ -1,0 +1,50 @@
+"""KIERA's settings. The defaults are its authors'."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from clsweep.learners.base import LearnerSettings, Needs
+
+
+class AutoencoderSettings(LearnerSettings):
+    """What KIERA shares with the baselines that are built from its parts."""
+
+    extractor: Literal["auto", "pooling", "strided", "dense"] = "auto"
+    """The authors' network for MNIST, CIFAR-10 or Permuted MNIST. auto: strided if in colour."""
+    nodes: int = Field(96, ge=1, le=4096)
+    """Width of the first layer on the extractor, at the start."""
+    lr: float = Field(0.01, gt=0)
+    """SGD's rate."""
+    momentum: float = Field(0.95, ge=0, lt=1)
+    """SGD's momentum."""
+    weight_decay: float = Field(5e-5, ge=0)
+    """SGD's weight decay."""
+    minibatch: int = Field(16, ge=1)
+    """Images in an update."""
+    chunk: int = Field(1000, ge=2)
+    """The stream is regrouped into batches of this many images, or of half a task if that is less."""
+    opening_epochs: int = Field(50, ge=1)
+    """Passes over each task's first chunk. Every later chunk is seen once."""
+    exact: bool = False
+    """Train the extractor with torch's own float32 operators."""
+
+    def needs(self) -> Needs:
+        return Needs(boundaries=True)
+
+
+class KieraSettings(AutoencoderSettings):
+    clustering_weight: float = Field(0.01, ge=0)
+    """The paper's lambda."""
+    replay: bool = True
+    """Replay the least covered memories of earlier tasks."""
+    grow_nodes: bool = True
+    """Grow and prune nodes."""
+    max_nodes: int = Field(512, ge=1, le=4096)
+    """Bound on a layer's width. A trial that reaches a bound says so."""
+    max_layers: int = Field(6, ge=1)
+    """Bound on the layers that drift may add, the first included."""
+    max_clusters: int = Field(20_000, ge=10)
+    """Bound on a layer's clusters."""
+    max_memory: int = Field(20_000, ge=0)
+    """Bound on the images in the episodic memory."""

@@ -1,0 +1,43 @@
+"""The base of every group of typed settings."""
+
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
+
+
+class Settings(BaseModel):
+    """Frozen, with no unknown keys, and with one spelling for each value so that it hashes alike."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        validate_default=True,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+    )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        kinds = list(_parts(annotation))
+        items = value if isinstance(value, list | tuple) else [value]
+        if any(isinstance(item, bool) for item in items) and not {bool, Any} & set(kinds):
+            raise ValueError("true and false are not values of this setting")
+        if value is None and "none" in kinds:
+            return "none"
+        if isinstance(value, str) and (word := value.strip().lower()):
+            if word in kinds:
+                return word
+            if word == "none" and type(None) in kinds and str not in kinds:
+                return None
+        return value
+
+
+def _parts(annotation: Any) -> list[Any]:
+    """The plain types and literal values that an annotation is made of."""
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    inner = [part for argument in get_args(annotation) for part in _parts(argument)]
+    return inner or ([annotation] if isinstance(annotation, type) else [])

@@ -1,0 +1,1 @@
+"""What a learner sees: data sets, shards and scenarios."""

@@ -1,0 +1,71 @@
+"""A data set in the one form that trials read: a folder with raw uint8 pixels and an index."""
+
+from __future__ import annotations
+
+import io
+import json
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from clsweep.files import Folder, cache_folder
+
+PIXELS, INDEX, DESCRIPTION = "pixels.u8", "index.npz", "dataset.json"
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    folder: Folder
+    id: str
+    """A hash of the content."""
+    shape: tuple[int, int, int]
+    """Channels, height, width."""
+    classes: tuple[str, ...]
+    """Empty if the images have no labels."""
+    labels: np.ndarray
+    """Each row's class, as a place in `classes`; all 0 if there are none."""
+    is_test: np.ndarray
+
+    @staticmethod
+    def open(folder: Folder) -> Dataset:
+        about = json.loads(folder.read(DESCRIPTION))
+        index = np.load(io.BytesIO(folder.read(INDEX)))
+        shape, classes = tuple(about["shape"]), tuple(about["classes"])
+        return Dataset(folder, about["id"], shape, classes, index["labels"], index["is_test"])
+
+    @staticmethod
+    def cached(content_id: str) -> Dataset | None:
+        folder = Folder.at(cache_folder() / "datasets" / content_id)
+        whole = all(folder.has(name) for name in (PIXELS, INDEX, DESCRIPTION))
+        return Dataset.open(folder) if whole else None
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def image_bytes(self) -> int:
+        return math.prod(self.shape)
+
+    def copy_to(self, folder: Folder) -> None:
+        """Copy the data set unless it is there. The description goes last, and marks it whole."""
+        if not folder.has(DESCRIPTION):
+            self.folder.copy(PIXELS, folder)
+            for name in (INDEX, DESCRIPTION):
+                folder.write(name, self.folder.read(name))
+
+
+def stratified(labels: np.ndarray, share: float, random: np.random.Generator) -> np.ndarray:
+    """A mask over `share` of each class. It takes some, and leaves some, of any class of two."""
+    mask = np.zeros(len(labels), bool)
+    for rows in group_by(labels).values():
+        count = min(max(1, round(share * len(rows))), len(rows) - 1)
+        mask[random.permutation(rows)[:count]] = True
+    return mask
+
+
+def group_by(keys: np.ndarray) -> dict[int, np.ndarray]:
+    """The places at which each key stands, in order."""
+    order = np.argsort(keys, kind="stable")
+    values, starts = np.unique(keys[order], return_index=True)
+    return dict(zip(values.tolist(), np.split(order, starts[1:]), strict=False))

@@ -1,0 +1,51 @@
+"""A data set's rows, cut into slices that can live in different processes."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from clsweep.streams.dataset import PIXELS, Dataset
+
+Pending = Callable[[], np.ndarray]
+"""Waits for images that were asked for, and gives them as uint8 (N, C, H, W)."""
+Reader = Callable[[np.ndarray], Pending]
+"""Asks for the images at some rows."""
+
+
+def bounds(rows: int, shards: int) -> np.ndarray:
+    """Shard i holds the rows from bounds[i] up to bounds[i + 1]."""
+    return np.arange(shards + 1) * rows // shards
+
+
+class Shard:
+    """One slice of a data set's images. It keeps no other state."""
+
+    def __init__(self, dataset: Dataset, number: int = 0, shards: int = 1) -> None:
+        self.start, stop = bounds(len(dataset), shards)[number : number + 2].tolist()
+        folder, size = dataset.folder, dataset.image_bytes
+        path, offset, length = f"{folder.path}/{PIXELS}", self.start * size, (stop - self.start) * size
+        if folder.is_local:
+            pixels = np.asarray(np.memmap(path, np.uint8, "r", offset, (length,)))
+        else:
+            with folder.system.open_input_file(path) as file:
+                pixels = np.frombuffer(file.read_at(length, offset), np.uint8)
+        self.images = pixels.reshape(-1, *dataset.shape)
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        return self.images[rows - self.start]
+
+    def ask(self, rows: np.ndarray) -> Pending:
+        return lambda: self.read(rows)
+
+
+def join(dataset: Dataset, shards: Sequence[Reader]) -> Reader:
+    """One reader over the readers of all shards. A row asked for twice travels once."""
+    edges = bounds(len(dataset), len(shards))
+
+    def ask(rows: np.ndarray) -> Pending:
+        distinct, places = np.unique(rows, return_inverse=True)
+        pieces = np.split(distinct, np.searchsorted(distinct, edges[1:-1]))
+        asked = [shard(piece) for shard, piece in zip(shards, pieces, strict=True) if len(piece)]
+        return lambda: np.concatenate([pending() for pending in asked])[places]
+
+    return ask

@@ -1,0 +1,40 @@
+"""Choose the reader for a data set's name or path."""
+
+from pathlib import Path
+
+from clsweep.errors import InputError, suggest
+from clsweep.streams.sources import arrays, folders, layout
+from clsweep.streams.sources.builtin import BUILTIN
+from clsweep.streams.sources.parquet import parquet
+from clsweep.streams.sources.source import DataSettings, Source
+
+KINDS = "a folder of images, Parquet files, an .npz file or IDX files"
+
+
+def find(settings: DataSettings) -> Source:
+    if settings.dataset in BUILTIN:
+        return BUILTIN[settings.dataset](settings)
+    path = Path(settings.dataset)
+    if not path.exists():
+        raise InputError(
+            f"{path} does not exist, and no built-in data set has that name. "
+            + suggest(path.name, BUILTIN)
+        )
+    if path.is_dir():
+        root, files = path, list(layout.walk(path))
+    elif arrays.IDX_NAME.search(path.name):
+        prefix = arrays.IDX_NAME.sub("", path.name)
+        root = path.parent
+        files = [file for file in root.iterdir() if arrays.IDX_NAME.sub("", file.name) == prefix]
+    elif path.suffix.lower() == ".npz":
+        return arrays.npz(path, settings)
+    else:
+        root, files = path.parent, [path]
+
+    if tables := [file for file in files if file.suffix.lower() == ".parquet"]:
+        return parquet(root, tables)
+    if idx := [file for file in files if arrays.IDX_NAME.search(file.name)]:
+        return arrays.idx(idx, settings)
+    if path.is_dir() and (images := [f for f in files if f.suffix.lower() in folders.SUFFIXES]):
+        return folders.image_folder(root, images)
+    raise InputError(f"{path} is not {KINDS}.")

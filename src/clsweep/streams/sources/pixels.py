@@ -1,0 +1,127 @@
+"""Arrays and image files become uint8 pixels, channels last."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from clsweep.errors import InputError
+from clsweep.streams.sources.source import DataSettings, Part
+
+RUN_BYTES = 8 << 20
+
+
+def decode(file: Path | IO[bytes], name: str) -> np.ndarray:
+    """One image file as (1, H, W, C)."""
+    try:
+        with Image.open(file) as opened:
+            ImageOps.exif_transpose(opened, in_place=True)
+            if opened.mode.startswith("I;16"):
+                return (np.asarray(opened) >> 8).astype(np.uint8)[None, :, :, None]
+            if opened.mode in ("I", "F"):
+                raise ValueError("its 32-bit pixels have no known range; save it with 8 or 16 bits")
+            mode = "L" if opened.mode in ("1", "L", "LA") else "RGB"
+            image = opened.convert(mode + "A" if opened.has_transparency_data else mode)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        cause = "its format is unknown" if "cannot identify" in str(error) else error
+        raise InputError(f"{name} cannot be read as an image: {cause}.") from None
+    return np.asarray(image).reshape(1, image.height, image.width, -1)
+
+
+def finish(images: np.ndarray, settings: DataSettings) -> np.ndarray:
+    """Flatten transparency and resize."""
+    if images.shape[-1] in (2, 4):
+        alpha = images[..., -1:] / np.float32(255)
+        behind = 255 if settings.background == "white" else 0
+        images = np.rint(images[..., :-1] * alpha + behind * (1 - alpha)).astype(np.uint8)
+    if settings.image_size and settings.image_size != images.shape[1:3]:
+        images = np.stack([resize(image, *settings.image_size) for image in images])
+    return images
+
+
+def resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
+    picture = Image.fromarray(image[..., 0] if image.shape[-1] == 1 else image)
+    resized = picture.resize((width, height), Image.Resampling.BOX)
+    return np.asarray(resized).reshape(height, width, -1)
+
+
+def array_parts(
+    name: str,
+    splits: dict[bool, tuple[Callable[[], np.ndarray], np.ndarray | None]],
+    settings: DataSettings,
+) -> list[Part]:
+    """Parts from arrays, keyed by whether they are the test split.
+
+    Each array is given as a function that maps it afresh, so that pages already read are let go.
+    """
+    layouts = {test: _layout(name, mapped().shape, settings) for test, (mapped, _) in splits.items()}
+    black, white = settings.pixel_range or _range(name, [mapped for mapped, _ in splits.values()])
+
+    def part(is_test: bool) -> Part:
+        mapped, labels = splits[is_test]
+
+        def images() -> Iterator[tuple[str, np.ndarray]]:
+            for run in _runs(mapped):
+                if run.dtype != np.uint8 or (black, white) != (0, 255):
+                    scaled = np.rint((run.astype(np.float32) - black) * (255 / (white - black)))
+                    if not (scaled.min() >= 0 and scaled.max() <= 255):
+                        raise InputError(
+                            f"{name} has pixels from {run.min():g} to {run.max():g}, outside "
+                            f"stream.pixel_range [{black:g}, {white:g}]."
+                        )
+                    run = scaled.astype(np.uint8)
+                yield name, layouts[is_test](run)
+
+        return Part(len(mapped()), images, labels, is_test)
+
+    return [part(is_test) for is_test in sorted(splits)]
+
+
+def _runs(mapped: Callable[[], np.ndarray]) -> Iterator[np.ndarray]:
+    step = max(1, RUN_BYTES // max(1, mapped()[:1].nbytes))
+    for start in range(0, len(mapped()), step):
+        yield np.array(mapped()[start : start + step])
+
+
+def _layout(
+    name: str, shape: tuple[int, ...], settings: DataSettings
+) -> Callable[[np.ndarray], np.ndarray]:
+    if len(shape) not in (3, 4) or 0 in shape:
+        raise InputError(
+            f"{name} holds an array of shape {shape}. Images need (N, H, W), (N, H, W, C) or "
+            "(N, C, H, W); reshape flat rows before saving them."
+        )
+    if len(shape) == 3:
+        return lambda run: run[..., None]
+    fits = [side for side, size in (("first", shape[1]), ("last", shape[3])) if size <= 4]
+    if settings.channels:
+        fits = [side for side in fits if side == settings.channels]
+    if not fits:
+        where = settings.channels or "first or last"
+        raise InputError(f"{name}: shape {shape} has no axis of 1 to 4 channels {where}.")
+    if len(fits) > 1:
+        raise InputError(
+            f"{name}: shape {shape} could have its channels first or last. "
+            "Set stream.channels to first or last."
+        )
+    return (lambda run: run.transpose(0, 2, 3, 1)) if fits == ["first"] else (lambda run: run)
+
+
+def _range(name: str, arrays: list[Callable[[], np.ndarray]]) -> tuple[float, float]:
+    kind = arrays[0]().dtype
+    if kind.kind not in "buif":
+        raise InputError(f"{name} holds {kind} values, not pixels.")
+    ends = np.array([(run.min(), run.max()) for one in arrays for run in _runs(one)], np.float64)
+    if not np.isfinite(ends).all():
+        raise InputError(f"{name} has pixels that are NaN or infinite.")
+    low, high = ends.min(), ends.max()
+    if low >= 0 and high <= 1 and kind.kind in "bf":
+        return 0, 1
+    if low >= 0 and (1 if kind == np.uint8 else 127) < high <= 255:
+        return 0, 255
+    raise InputError(
+        f"{name} has pixels from {low:g} to {high:g}, so black and white are not evident. "
+        f"Set stream.pixel_range, for example to [{low:g}, {high:g}]."
+    )
