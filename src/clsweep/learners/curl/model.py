@@ -93,13 +93,17 @@ class _Bernoulli(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, logits: Tensor, x: Tensor) -> Tensor:
         logits = logits.to(x.dtype)
-        ctx.save_for_backward(logits, x)
-        return F.softplus(logits).addcmul_(logits, x, value=-1).sum(-1).neg_()
+        mean = logits.sigmoid()
+        ctx.save_for_backward(x - mean)
+        if x.is_cuda:
+            softplus = F.softplus(logits)
+        else:  # On a CPU torch's softplus takes four times as long as all of this.
+            softplus = logits.relu().sub_(mean.sub_(0.5).abs_().add_(0.5).log_())
+        return -softplus.addcmul_(logits, x, value=-1).sum(-1)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        logits, x = ctx.saved_tensors
-        return logits.sigmoid().sub_(x).mul_(-gradients[0].unsqueeze(-1)), None
+        return ctx.saved_tensors[0] * gradients[0].unsqueeze(-1), None
 
 
 def component_elbo(w: Weights, x: Tensor, posterior: Tensor, prior: Tensor, noise: Tensor) -> Tensor:

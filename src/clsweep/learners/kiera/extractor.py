@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from clsweep.learners.base import Shape, State, seeded
 from clsweep.learners.devices import Graphs, choose_precision, cuda_arithmetic
-from clsweep.learners.kiera.networks import NETWORKS
+from clsweep.learners.kiera import networks
 from clsweep.learners.kiera.settings import AutoencoderSettings
 from clsweep.learners.optimisers import Sgd, moved
 
@@ -29,12 +29,10 @@ class Extractor:
         optimiser: type[Sgd] = Sgd,
     ) -> None:
         self.settings, self.seed, self.device, self.optimiser = settings, seed, device, optimiser
-        kind: str = settings.extractor
-        if kind == "auto":
-            kind = "pooling" if shape[0] == 1 else "strided"
-        self.network = NETWORKS[kind](shape, settings.exact)
+        compiled = device.type == "cpu" and not settings.exact
+        self.network = networks.build(settings.extractor, shape, compiled)
         # The convolutions are too small to gain from fewer bits.
-        self.precision = choose_precision(device, settings.exact or kind != "dense")
+        self.precision = choose_precision(device, settings.exact or settings.extractor != "dense")
         weights = self.network.initial_weights(seeded(seed, "extractor"))
         self.load_state_dict({"weights": weights, "updates": 0})
 

@@ -2,12 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from clsweep.learners.base import Shape
+from clsweep.learners.kiera import operators
 from clsweep.learners.optimisers import Weights
 
 
@@ -18,8 +20,8 @@ def xavier(shape: tuple[int, ...], random: torch.Generator) -> Tensor:
 class Network(ABC):
     features: int
 
-    def __init__(self, shape: Shape, exact: bool) -> None:
-        self.shape, self.exact = shape, exact
+    def __init__(self, shape: Shape) -> None:
+        self.shape = shape
 
     @abstractmethod
     def initial_weights(self, random: torch.Generator) -> Weights: ...
@@ -38,8 +40,8 @@ class Convolutional(Network):
     kernels: tuple[int, int]
     """Of the encoder and of the decoder."""
 
-    def __init__(self, shape: Shape, exact: bool) -> None:
-        super().__init__(shape, exact)
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
         self.depth = len(self.channels)
         self.shrink = 2**self.depth
         self.grid = (-(-shape[1] // self.shrink), -(-shape[2] // self.shrink))
@@ -59,16 +61,24 @@ class Convolutional(Network):
     def encode(self, w: Weights, images: Tensor) -> Tensor:
         if any(extra := [-side % self.shrink for side in self.shape[1:]]):
             images = F.pad(images, (0, extra[1], 0, extra[0]))
+        maps = self.arrange(images)
         for depth in range(self.depth):
-            images = self.down(images, w[f"down.{depth}"], w[f"down.{depth}.bias"])
-        return images.flatten(1)
+            maps = self.down(maps, w[f"down.{depth}"], w[f"down.{depth}.bias"])
+        return self.restore(maps, len(images)).flatten(1)
 
     def decode(self, w: Weights, features: Tensor) -> Tensor:
-        maps = features.unflatten(1, (self.channels[-1], *self.grid))
+        maps = self.arrange(features.unflatten(1, (self.channels[-1], *self.grid)))
         for depth in reversed(range(self.depth)):
             maps = self.up(maps, w[f"up.{depth}"], w[f"up.{depth}.bias"])
             maps = maps.relu_() if depth else maps.sigmoid_()
-        return maps[:, :, : self.shape[1], : self.shape[2]]
+        return self.restore(maps, len(features))[:, :, : self.shape[1], : self.shape[2]]
+
+    def arrange(self, maps: Tensor) -> Tensor:
+        """(N, C, H, W) in the layout in which `down` and `up` are fastest."""
+        return maps.contiguous(memory_format=torch.channels_last)
+
+    def restore(self, maps: Tensor, count: int) -> Tensor:
+        return maps
 
     @abstractmethod
     def down(self, maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -83,22 +93,35 @@ class Pooling(Convolutional):
     channels, kernels = (16, 4), (3, 2)
 
     def down(self, maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        maps = maps.contiguous(memory_format=torch.channels_last)
         return F.max_pool2d(F.conv2d(maps, weight, bias, padding=1), 2).relu_()
 
     def up(self, maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         return F.conv_transpose2d(maps, weight, bias, stride=2)
 
 
+class CompiledPooling(Pooling):
+    """The same network on CPU kernels of our own."""
+
+    def arrange(self, maps: Tensor) -> Tensor:
+        return operators.pack(maps)
+
+    def restore(self, maps: Tensor, count: int) -> Tensor:
+        return operators.unpack(maps, count)
+
+    def down(self, maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        return operators.ConvolvePool.apply(maps, weight, bias)
+
+    def up(self, maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        return operators.Double.apply(maps, weight, bias)
+
+
 class Strided(Convolutional):
     channels, kernels = (12, 24, 48), (4, 4)
 
     def down(self, maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        maps = maps.contiguous(memory_format=torch.channels_last)
         return F.conv2d(maps, weight, bias, stride=2, padding=1).relu_()
 
     def up(self, maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        maps = maps.contiguous(memory_format=torch.channels_last)
         return F.conv_transpose2d(maps, weight, bias, stride=2, padding=1)
 
 
@@ -130,4 +153,9 @@ class Dense(Network):
         return rows.unflatten(1, self.shape)
 
 
-NETWORKS: dict[str, type[Network]] = {"pooling": Pooling, "strided": Strided, "dense": Dense}
+def build(kind: str, shape: Shape, compiled: bool) -> Network:
+    if kind == "auto":
+        kind = "pooling" if shape[0] == 1 else "strided"
+    pooling = CompiledPooling if compiled else Pooling
+    kinds: dict[str, Callable[[Shape], Network]] = {"pooling": pooling, "strided": Strided, "dense": Dense}
+    return kinds[kind](shape)
