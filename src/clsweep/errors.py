@@ -1,4 +1,4 @@
-"""The error that stands for a user's mistake."""
+"""The errors that a user sees as a message, with no traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -17,6 +17,10 @@ class SettingError(InputError):
 
     def __str__(self) -> str:
         return f"{self.key}: {self.cause}"
+
+
+class DamagedError(Exception):
+    """A saved file is missing, or is not as it was written."""
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """The base of every group of typed settings."""
 
+from functools import cache
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
@@ -20,10 +21,13 @@ class Settings(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
-        annotation = cls.model_fields[str(info.field_name)].annotation
-        kinds = list(_parts(annotation))
+        kinds = _kinds(cls, str(info.field_name))
         items = value if isinstance(value, list | tuple) else [value]
-        if any(isinstance(item, bool) for item in items) and not {bool, Any} & set(kinds):
+        if (
+            any(isinstance(item, bool) for item in items)
+            and kinds & {int, float}
+            and bool not in kinds
+        ):
             raise ValueError("true and false are not values of this setting")
         if value is None and "none" in kinds:
             return "none"
@@ -33,6 +37,11 @@ class Settings(BaseModel):
             if word == "none" and type(None) in kinds and str not in kinds:
                 return None
         return value
+
+
+@cache
+def _kinds(settings: type[Settings], field: str) -> set[Any]:
+    return set(_parts(settings.model_fields[field].annotation))
 
 
 def _parts(annotation: Any) -> list[Any]:

@@ -39,7 +39,9 @@ def prepare(settings: DataSettings) -> Dataset:
         for file in source.files:
             # The change time catches an edit that kept the size and put the old time back.
             stat = file.stat()
-            stamps.update(os.fsencode(f"{file} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"))
+            stamps.update(
+                os.fsencode(f"{file} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}")
+            )
         key = digest([READERS_VERSION, settings.model_dump(), stamps.hexdigest()])
         index = Folder.at(cache_folder() / "sources")
         Path(index.path).mkdir(parents=True, exist_ok=True)
@@ -108,7 +110,9 @@ def _number_classes(parts: list[Part], name: str) -> tuple[list[str], np.ndarray
     if len(classes) > MAX_CLASSES:
         raise InputError(f"{name} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
     if untrained := set(classes) - set(texts[: parts[0].count]):
-        raise InputError(f"{name} has test images of class {min(untrained)!r} but none to train on.")
+        raise InputError(
+            f"{name} has test images of class {min(untrained)!r} but none to train on."
+        )
     numbers = {text: number for number, text in enumerate(classes)}
     labels = np.array([numbers[text] for text in texts], np.int64)
     return [names[int(text)] for text in classes] if names else classes, labels
@@ -127,7 +131,9 @@ def _label_text(label: object, names: object, dataset: str) -> str:
 
 
 def _class_order(text: str) -> tuple:
-    return (0, int(text), text) if re.fullmatch("-?[0-9]+", text) else (1, layout.natural(text), text)
+    return (
+        (0, int(text), text) if re.fullmatch("-?[0-9]+", text) else (1, layout.natural(text), text)
+    )
 
 
 def _write_pixels(
@@ -169,7 +175,9 @@ def _with_progress(parts: list[Part]) -> Iterator[tuple[str, np.ndarray]]:
     console = Console(stderr=True)
     total = sum(part.count for part in parts)
     columns = (*Progress.get_default_columns()[1:], MofNCompleteColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
         task = bar.add_task("", total=total)
         for part in parts:
             for run in part.images():

@@ -23,7 +23,11 @@ class Shard:
     def __init__(self, dataset: Dataset, number: int = 0, shards: int = 1) -> None:
         self.start, stop = bounds(len(dataset), shards)[number : number + 2].tolist()
         folder, size = dataset.folder, dataset.image_bytes
-        path, offset, length = f"{folder.path}/{PIXELS}", self.start * size, (stop - self.start) * size
+        path, offset, length = (
+            f"{folder.path}/{PIXELS}",
+            self.start * size,
+            (stop - self.start) * size,
+        )
         if folder.is_local:
             pixels = np.asarray(np.memmap(path, np.uint8, "r", offset, (length,)))
         else:

@@ -82,7 +82,10 @@ class Stream:
         if number not in self._drawn:
             if (borrowed := self.scenario.borrow(self.tasks[number].batches)) is None:
                 return None
-            earlier, later = borrowed[0] * (number > 0), borrowed[1] * (number < len(self.tasks) - 1)
+            earlier, later = (
+                borrowed[0] * (number > 0),
+                borrowed[1] * (number < len(self.tasks) - 1),
+            )
             counts = np.stack([earlier, self.scenario.batch_size - earlier - later, later])
             # Each task's images are drawn in one unbroken order: first by the task before it,
             # then by itself, then by the task after it.

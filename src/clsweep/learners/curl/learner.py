@@ -190,7 +190,11 @@ class Curl(Learner):
         return scores[:, :width]
 
     def sizes(self) -> dict[str, float]:
-        return {"clusters": self.components, "updates": self.updates, "stored_images": len(self.poor)}
+        return {
+            "clusters": self.components,
+            "updates": self.updates,
+            "stored_images": len(self.poor),
+        }
 
     def pictures(self) -> dict[str, Tensor]:
         """One column for each of the most used components."""

@@ -106,7 +106,9 @@ class _Bernoulli(torch.autograd.Function):
         return ctx.saved_tensors[0] * gradients[0].unsqueeze(-1), None
 
 
-def component_elbo(w: Weights, x: Tensor, posterior: Tensor, prior: Tensor, noise: Tensor) -> Tensor:
+def component_elbo(
+    w: Weights, x: Tensor, posterior: Tensor, prior: Tensor, noise: Tensor
+) -> Tensor:
     """The bracket of equation 3: log p(x|z) - KL(q(z|x, y) || p(z|y)), for one draw of z."""
     mean, variance = mean_and_variance(posterior.to(prior.dtype))
     prior_mean, prior_variance = mean_and_variance(prior)

@@ -54,7 +54,9 @@ class Replay:
         return self._block[1][span], self._block[2][span]
 
     def _generate(self, key: tuple[int, ...], count: int) -> tuple[Tensor, Tensor]:
-        drawn = generator(self.seed, "replay y", *key).choice(len(self.shares), count, p=self.shares)
+        drawn = generator(self.seed, "replay y", *key).choice(
+            len(self.shares), count, p=self.shares
+        )
         y = torch.from_numpy(drawn).to(self.device, non_blocking=True)
         random = seeded(self.seed, "replay z", *key, device=self.device)
         noise = torch.randn(count, self.settings.latent, generator=random, device=self.device)

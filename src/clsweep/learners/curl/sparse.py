@@ -24,7 +24,9 @@ FLOOR = 1e-6
 """Added to each q, so that every pair has some chance."""
 
 
-def sparse_elbo(w: Weights, x: Tensor, noise: Tensor, offset: float) -> tuple[Tensor, Tensor, Tensor]:
+def sparse_elbo(
+    w: Weights, x: Tensor, noise: Tensor, offset: float
+) -> tuple[Tensor, Tensor, Tensor]:
     """The estimate, a steady one to judge images by, and q(y|x).
 
     `noise` is (DECODES * N, Z), and `offset` in [0, 1) decides the draw. The steady estimate takes

@@ -29,7 +29,9 @@ class Clusters:
     def __len__(self) -> int:
         return len(self.centroids)
 
-    def fit(self, codes: Tensor, epochs: int, limit: int, random: np.random.Generator) -> np.ndarray:
+    def fit(
+        self, codes: Tensor, epochs: int, limit: int, random: np.random.Generator
+    ) -> np.ndarray:
         """Learn `codes`, founding clusters up to `limit` in all. Tells which codes founded one."""
         founders = np.zeros(len(codes), bool)
         if not len(codes):
@@ -42,7 +44,10 @@ class Clusters:
             order = random.permutation(len(codes))
             size = _epoch(centroids, statistics, size, points, order, epoch == 0, founders)
         _move_lonely(centroids[:size], statistics[:size, COUNT], random)
-        self.centroids, self.statistics = torch.tensor(centroids[:size]), torch.tensor(statistics[:size])
+        self.centroids, self.statistics = (
+            torch.tensor(centroids[:size]),
+            torch.tensor(statistics[:size]),
+        )
         return founders
 
 

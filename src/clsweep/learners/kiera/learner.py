@@ -63,7 +63,10 @@ class Kiera(Learner):
         if self.verdict == "warning" and not chunk.ends_task:
             self.postponed = chunk.images
             return {}
-        images, self.postponed = torch.cat([self.postponed, chunk.images]), self.postponed[:0].clone()
+        images, self.postponed = (
+            torch.cat([self.postponed, chunk.images]),
+            self.postponed[:0].clone(),
+        )
         scalars, founders = self._fit(images, epochs=1)
         if self.settings.replay:
             self._remember(founders)
@@ -134,7 +137,9 @@ class Kiera(Learner):
         return reconstructions(self.extractor, self.memory if len(self.memory) else self.opening)
 
     def notes(self) -> list[str]:
-        return [f"reached {name} ({getattr(self.settings, name)})" for name in self.stack.bounds_reached]
+        return [
+            f"reached {name} ({getattr(self.settings, name)})" for name in self.stack.bounds_reached
+        ]
 
     # Saving
 

@@ -51,7 +51,9 @@ class Convolutional(Network):
         weights = {}
         for depth, inner in enumerate(self.channels):
             outer = (self.shape[0], *self.channels)[depth]
-            for side, kernel, outputs in zip(("down", "up"), self.kernels, (inner, outer), strict=True):
+            for side, kernel, outputs in zip(
+                ("down", "up"), self.kernels, (inner, outer), strict=True
+            ):
                 weights[f"{side}.{depth}"] = xavier((inner, outer, kernel, kernel), random)
                 bound = 1 / math.sqrt(outer * kernel**2)  # torch's default, which the authors keep
                 bias = torch.empty(outputs).uniform_(-bound, bound, generator=random)
@@ -157,5 +159,9 @@ def build(kind: str, shape: Shape, compiled: bool) -> Network:
     if kind == "auto":
         kind = "pooling" if shape[0] == 1 else "strided"
     pooling = CompiledPooling if compiled else Pooling
-    kinds: dict[str, Callable[[Shape], Network]] = {"pooling": pooling, "strided": Strided, "dense": Dense}
+    kinds: dict[str, Callable[[Shape], Network]] = {
+        "pooling": pooling,
+        "strided": Strided,
+        "dense": Dense,
+    }
     return kinds[kind](shape)

@@ -102,7 +102,11 @@ def _convolve_pool(padded: Any, kernel: Any, bias: Any) -> tuple[np.ndarray, np.
             for i in range(inputs):
                 for down in range(3):
                     for across in range(3):
-                        w, y, x = spread(kernel[o, i, down, across]), 2 * row + down, 2 * column + across
+                        w, y, x = (
+                            spread(kernel[o, i, down, across]),
+                            2 * row + down,
+                            2 * column + across,
+                        )
                         a = fma(w, load(padded, (n, i, y, x)), a)
                         b = fma(w, load(padded, (n, i, y, x + 1)), b)
                         c = fma(w, load(padded, (n, i, y + 1, x)), c)
@@ -142,7 +146,11 @@ def _convolve_pool_back(
             for i in range(inputs * to_maps):
                 for down in range(3):
                     for across in range(3):
-                        w, y, x = spread(kernel[o, i, down, across]), 2 * row + down, 2 * column + across
+                        w, y, x = (
+                            spread(kernel[o, i, down, across]),
+                            2 * row + down,
+                            2 * column + across,
+                        )
                         _add_to(d_padded, (n, i, y, x), w, a)
                         _add_to(d_padded, (n, i, y, x + 1), w, b)
                         _add_to(d_padded, (n, i, y + 1, x), w, c)
@@ -167,14 +175,19 @@ def _double(maps: Any, kernel: Any, bias: Any) -> np.ndarray:
 
 
 @numba.njit(cache=True)
-def _double_back(maps: Any, kernel: Any, gradient: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _double_back(
+    maps: Any, kernel: Any, gradient: Any
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     blocks, inputs, height, width, _ = maps.shape
     outputs = kernel.shape[1]
     d_maps = _zeros(blocks, inputs, height, width)
     d_kernel, d_bias = _zeros(inputs, outputs, 2, 2), _zeros(outputs)
     for n, y, o in np.ndindex(blocks, 2 * height, outputs):
         for column in range(width):
-            left, right = load(gradient, (n, o, y, 2 * column)), load(gradient, (n, o, y, 2 * column + 1))
+            left, right = (
+                load(gradient, (n, o, y, 2 * column)),
+                load(gradient, (n, o, y, 2 * column + 1)),
+            )
             _add_to(d_bias, (o,), spread(1), add(left, right))
             for i in range(inputs):
                 place = (n, i, y // 2, column)

@@ -50,7 +50,9 @@ class Download:
     def _present(self) -> list[Path]:
         folder = data_folder() / self.folder
         forms = [(folder / name, folder / f"{name}.gz") for name in self.files]
-        return [plain if plain.exists() else gz for plain, gz in forms if plain.exists() or gz.exists()]
+        return [
+            plain if plain.exists() else gz for plain, gz in forms if plain.exists() or gz.exists()
+        ]
 
     def _fetch(self, name: str) -> None:
         import torchvision
@@ -61,7 +63,9 @@ class Download:
             root.mkdir(parents=True, exist_ok=True)
             with FileLock(root / f".{name}.lock"), contextlib.redirect_stdout(sys.stderr):
                 for call in self.calls:
-                    getattr(torchvision.datasets, self.torchvision_class)(root, download=True, **call)
+                    getattr(torchvision.datasets, self.torchvision_class)(
+                        root, download=True, **call
+                    )
         except (OSError, RuntimeError, HTTPException) as error:
             cause = str(error).strip().splitlines()[-1]
             raise InputError(

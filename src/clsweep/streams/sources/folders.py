@@ -8,7 +8,19 @@ from clsweep.streams.sources import layout
 from clsweep.streams.sources.pixels import decode
 from clsweep.streams.sources.source import Part, Source
 
-SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+SUFFIXES = {
+    ".bmp",
+    ".gif",
+    ".jpeg",
+    ".jpg",
+    ".pbm",
+    ".pgm",
+    ".png",
+    ".ppm",
+    ".tif",
+    ".tiff",
+    ".webp",
+}
 SPLITS = layout.TRAIN | layout.TEST | layout.VALIDATION
 
 
@@ -36,5 +48,8 @@ def _part(files: Sequence[Path], depth: int, is_test: bool) -> Part:
         raise InputError(f"{loose[0]} is in no class's folder. Move it into one, or remove it.")
     labels = None if loose else [file.parts[depth] for file in files]
     return Part(
-        len(files), lambda: ((str(file), decode(file, str(file))) for file in files), labels, is_test
+        len(files),
+        lambda: ((str(file), decode(file, str(file))) for file in files),
+        labels,
+        is_test,
     )

@@ -56,7 +56,9 @@ def array_parts(
 
     Each array is given as a function that maps it afresh, so that pages already read are let go.
     """
-    layouts = {test: _layout(name, mapped().shape, settings) for test, (mapped, _) in splits.items()}
+    layouts = {
+        test: _layout(name, mapped().shape, settings) for test, (mapped, _) in splits.items()
+    }
     black, white = settings.pixel_range or _range(name, [mapped for mapped, _ in splits.values()])
 
     def part(is_test: bool) -> Part:

@@ -1,0 +1,3 @@
+from clsweep.orchestrator.cli import main
+
+main()

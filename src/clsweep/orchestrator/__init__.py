@@ -1,0 +1,1 @@
+"""From a sweep file to trials on Ray, a sweep folder, MLflow and a report."""

@@ -1,0 +1,58 @@
+"""The driver's child process that owns Ray.
+
+Ray takes over signals, the environment and standard output, and ends its process when the cluster
+dies. Here all that is contained, and the driver can start it again.
+"""
+
+import os
+import sys
+import threading
+from collections import deque
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from clsweep.errors import InputError
+from clsweep.orchestrator import processes
+from clsweep.orchestrator.cluster import connection, learners, shards, tuning
+from clsweep.orchestrator.trial.job import Job
+
+
+def main(line: Connection) -> None:
+    address, folder, shard_count, scratch = line.recv()
+    jobs: deque[Job] = deque()
+    threading.Thread(target=_listen, args=(line, jobs, shard_count, scratch), daemon=True).start()
+    try:
+        connection.connect(address, Path(scratch))
+        if address:
+            connection.check_folder_is_shared(folder)
+        line.send(connection.capacity(address))
+    except InputError as error:
+        line.send(error)
+        return
+    tuning.tune_for_ever(jobs, shard_count, line.send, Path(scratch))
+
+
+def _listen(line: Connection, jobs: deque[Job], shard_count: int, scratch: str) -> None:
+    serving: dict[str, list[Any]] = {}
+    try:
+        while True:
+            match line.recv():
+                case Job(trial=trial, data=uri) as job:
+                    if (data_id := trial.config.data_id) not in serving:
+                        serving[data_id] = shards.start_shards(data_id, uri, shard_count)
+                    jobs.append(job)
+                case ("release", data_id):
+                    for shard in serving.pop(data_id, []):
+                        ray.kill(shard)
+                case "stop":
+                    learners.ask_all_to_stop()
+    finally:  # The driver has finished, or was killed.
+        processes.end_session(os.getpid(), scratch)
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    main(Connection(int(sys.argv[1])))

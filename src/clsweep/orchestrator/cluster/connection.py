@@ -1,0 +1,98 @@
+"""Start a private Ray or join a cluster, and find out what it can run."""
+
+import os
+import secrets
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from clsweep.errors import InputError
+from clsweep.files import Folder
+from clsweep.orchestrator.store.folder import MANIFEST
+from clsweep.orchestrator.trial.job import Capacity
+
+BOOTSTRAP = "ray_bootstrap_config.yaml"
+PROBE_SECONDS = 120
+
+
+def connect(address: str | None, scratch: Path) -> None:
+    namespace = f"clsweep-{secrets.token_hex(8)}"
+    if address:
+        try:
+            ray.init(address, namespace=namespace)
+        except Exception as error:
+            cause = str(error).strip().splitlines()[0]
+            raise InputError(f"The Ray cluster at {address} cannot be joined: {cause}") from None
+        return
+    # A Ray head asks the clouds' metadata addresses who it is, unless its home has this file.
+    (scratch / BOOTSTRAP).write_text("{}")
+    home = str(Path.home())
+    os.environ.update(HOME=str(scratch), CLSWEEP_HOME=home)
+    ray.init("local", namespace=namespace, include_dashboard=False, _temp_dir=str(scratch))
+    os.environ["HOME"] = home
+
+
+def capacity(address: str | None) -> Capacity:
+    nodes = _nodes()
+    present = [_size(node["Resources"]) for node in nodes]
+    if not address:
+        return Capacity(present)
+    [head] = [node for node in nodes if "node:__internal_head__" in node["Resources"]]
+    config, on_kubernetes = ray.get(_on(head, _launcher_config), timeout=PROBE_SECONDS)
+    limit = config.get("max_workers", 2)
+    possible = []
+    for name, kind in config.get("available_node_types", {}).items():
+        if name != config.get("head_node_type"):
+            possible += [_size(kind.get("resources", {}))] * min(
+                limit, kind.get("max_workers", limit)
+            )
+    # The autoscaler fills in a node type's resources from its cloud where the file gives none.
+    return Capacity(present, possible, on_kubernetes or any(not cpus for cpus, _ in possible))
+
+
+def check_folder_is_shared(uri: str) -> None:
+    blind = []
+    for node, answer in [(node, _on(node, _sees, uri)) for node in _nodes()]:
+        try:
+            blind += [] if ray.get(answer, timeout=PROBE_SECONDS) else [node["NodeManagerAddress"]]
+        except ray.exceptions.RayTaskError as error:
+            cause = str(error).strip().splitlines()[-1]
+            raise InputError(
+                f"The node {node['NodeManagerAddress']} cannot open {uri}: {cause}"
+            ) from None
+        except ray.exceptions.RayError:
+            continue  # The node has gone. Each worker checks for itself as well.
+    if blind:
+        raise InputError(
+            f"{uri} cannot be seen from {', '.join(blind[:5])}. Give --out a folder that every node "
+            "mounts at the same path, or s3://BUCKET/PATH."
+        )
+
+
+def _nodes() -> list[dict[str, Any]]:
+    return [node for node in ray.nodes() if node["Alive"]]
+
+
+def _size(resources: dict[str, float]) -> tuple[float, float]:
+    return resources.get("CPU", 0), resources.get("GPU", 0)
+
+
+def _on(node: dict[str, Any], function: Any, *arguments: Any) -> Any:
+    there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+    return ray.remote(function).options(num_cpus=0, scheduling_strategy=there).remote(*arguments)
+
+
+def _sees(uri: str) -> bool:
+    return Folder.at(uri).has(MANIFEST)
+
+
+def _launcher_config() -> tuple[dict[str, Any], bool]:
+    """`ray up` leaves its node types in the head's home. KubeRay keeps them in Kubernetes."""
+    from ruamel.yaml import YAML
+
+    path = Path.home() / BOOTSTRAP
+    config = YAML(typ="safe").load(path) if path.exists() else {}
+    keys = ("available_node_types", "head_node_type", "max_workers")
+    return {key: config[key] for key in keys if key in config}, "RAY_CLUSTER_NAME" in os.environ

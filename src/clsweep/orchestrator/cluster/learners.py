@@ -1,0 +1,76 @@
+"""The actor that wraps a learner, as a Trainable of Ray Tune."""
+
+import os
+import time
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import ray
+from ray import tune
+from ray.experimental import internal_kv
+
+from clsweep.orchestrator.cluster.shards import shard_name
+from clsweep.orchestrator.trial.job import Job
+from clsweep.streams import shards
+from clsweep.streams.dataset import Dataset
+
+if TYPE_CHECKING:
+    from clsweep.orchestrator.trial.worker import Worker
+
+POLL_SECONDS = 0.25
+
+
+def _stop_key() -> str:
+    return f"clsweep/stop/{ray.get_runtime_context().namespace}"
+
+
+def ask_all_to_stop() -> None:
+    """Tune's own stop gives an actor only seconds to save, so learners look for this flag instead."""
+    internal_kv._internal_kv_put(_stop_key(), b"")
+
+
+class LearnerActor(tune.Trainable):
+    """Runs one job at a time, a slice of it for each step. Tune keeps none of its state."""
+
+    worker: "Worker"
+
+    def _setup_logdir(self) -> None:
+        """Tune would make a folder for each trial and move into it. Nothing is written there."""
+
+    def setup(self, config: dict[str, Any]) -> None:
+        if home := os.environ.get("CLSWEEP_HOME"):  # A private Ray was started under another.
+            os.environ["HOME"] = home
+        self._stopping, self._polled = False, -POLL_SECONDS
+        self._shards: tuple[str, list[Any]] = ("", [])
+        self.reset_config(config)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        from clsweep.orchestrator.trial.worker import Worker  # Tune's own process needs no torch.
+
+        job: Job = new_config["job"]
+        self.worker = Worker(job, self._reader, capture=True)
+        return True
+
+    def step(self) -> dict[str, Any]:
+        report = self.worker.advance(self._should_stop)
+        return {"report": report, "done": report.state != "running"}
+
+    def _should_stop(self) -> bool:
+        if not self._stopping and time.monotonic() - self._polled > POLL_SECONDS:
+            self._stopping = internal_kv._internal_kv_exists(_stop_key())
+            self._polled = time.monotonic()
+        return self._stopping
+
+    def _reader(self, dataset: Dataset) -> shards.Reader:
+        if self._shards[0] != dataset.id:
+            names = [shard_name(dataset.id, number) for number in range(self.config["shards"])]
+            self._shards = dataset.id, list(map(ray.get_actor, names))
+
+        def reader(shard: Any) -> shards.Reader:
+            def ask(rows: np.ndarray) -> shards.Pending:
+                answer = shard.read.remote(rows)
+                return lambda: ray.get(answer)
+
+            return ask
+
+        return shards.join(dataset, list(map(reader, self._shards[1])))

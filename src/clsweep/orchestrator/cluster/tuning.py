@@ -1,0 +1,86 @@
+"""A fresh Tuner that runs the jobs which the driver sends, and sends back what happens.
+
+`Tuner.restore` cannot change a grid and misses recent checkpoints, so Tune only places and steps
+the actors. Trial ids, checkpoints and retries are the driver's.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ray import tune
+from ray.tune.experiment import Trial
+
+from clsweep.orchestrator.cluster.learners import LearnerActor
+from clsweep.orchestrator.trial.job import Job, Report
+
+
+class _Jobs(tune.search.Searcher):
+    def __init__(self, jobs: deque[Job], shards: int) -> None:
+        super().__init__(metric="done", mode="max")
+        self._jobs, self._shards = jobs, shards
+
+    def suggest(self, trial_id: str) -> dict[str, Any] | None:
+        return {"job": self._jobs.popleft(), "shards": self._shards} if self._jobs else None
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        pass
+
+    def save(self, checkpoint_path: str) -> None:
+        pass
+
+
+class _Relay(tune.Callback):
+    def __init__(self, send: Callable[[Report], None]) -> None:
+        self._send = send
+
+    def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
+        self._send(Report(trial.config["job"].trial.id, "running"))
+
+    def on_trial_result(
+        self, iteration: int, trials: list[Trial], trial: Trial, result: dict, **_: Any
+    ) -> None:
+        self._send(result["report"])
+
+    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
+        error = (
+            trial.get_ray_error() if hasattr(trial, "get_ray_error") else trial.get_pickled_error()
+        )
+        self._send(Report(trial.config["job"].trial.id, "died", error=_cause(error)))
+
+
+def _cause(error: Exception | None) -> str:
+    text = str(error)
+    if "running low on memory" in text:
+        return "its node ran out of memory"
+    if "creation task" in text:
+        return f"its worker could not start: {text.strip().splitlines()[-1]}"
+    return "its worker died (killed, out of memory, or on a node that was lost)"
+
+
+def _resources(config: dict[str, Any]) -> dict[str, float]:
+    job: Job = config["job"]
+    return {"cpu": job.trial.config.resources["cpu"], "gpu": job.gpu}
+
+
+def tune_for_ever(
+    jobs: deque[Job], shards: int, send: Callable[[Report], None], scratch: Path
+) -> None:
+    """The driver knows when the sweep is over, and then ends this process."""
+    tune.Tuner(
+        tune.with_resources(LearnerActor, _resources),
+        tune_config=tune.TuneConfig(
+            search_alg=_Jobs(jobs, shards),
+            num_samples=-1,
+            reuse_actors=True,
+            trial_dirname_creator=lambda trial: "trial",
+        ),
+        run_config=tune.RunConfig(
+            name="clsweep",
+            storage_path=str(scratch),
+            verbose=0,
+            callbacks=[_Relay(send)],
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+        ),
+    ).fit()

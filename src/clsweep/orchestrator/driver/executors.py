@@ -1,0 +1,143 @@
+"""The two ways to carry out jobs: on Ray, and in this process."""
+
+import contextlib
+import os
+import secrets
+import tempfile
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+
+from clsweep.errors import InputError
+from clsweep.files import cache_folder
+from clsweep.orchestrator import processes
+from clsweep.orchestrator.trial.job import Capacity, Job, Report
+from clsweep.orchestrator.trial.worker import Worker
+from clsweep.streams.shards import Shard
+
+WAIT_SECONDS = 0.25
+TUNE_ENVIRONMENT = {
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Under `uv run`, Ray would upload the current folder.
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
+    "TUNE_MAX_PENDING_TRIALS_PG": "100000",  # The schedule limits them, for each size of trial.
+}
+PRIVATE_RAY_ENVIRONMENT = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Else Ray binds the LAN address.
+    "RAY_AUTH_MODE": "token",
+    "RAY_USAGE_STATS_REPORT_URL": "",
+}
+
+
+class RayLostError(Exception):
+    """Ray itself has gone, with all that was running."""
+
+
+class Executor(Protocol):
+    def open(self, should_stop: Callable[[], bool]) -> Capacity | None:
+        """None if it was told to stop first."""
+
+    def submit(self, job: Job) -> None: ...
+
+    def reports(self) -> list[Report]:
+        """Wait briefly for news."""
+
+    def release(self, data_id: str) -> None:
+        """No more jobs will come for this data set."""
+
+    def stop(self) -> None:
+        """Have the running jobs save and end."""
+
+    def close(self) -> None: ...
+
+
+class OnRay:
+    def __init__(self, address: str | None, folder: str, shards: int, log: Path) -> None:
+        self._setup, self._log = (address, folder, shards), log
+        self._environment = os.environ | TUNE_ENVIRONMENT | {"CLSWEEP_CACHE": str(cache_folder())}
+        if not address:
+            self._environment |= PRIVATE_RAY_ENVIRONMENT | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
+            self._environment.setdefault(
+                "AWS_SHARED_CREDENTIALS_FILE", str(Path.home() / ".aws/credentials")
+            )
+            self._environment.setdefault("AWS_CONFIG_FILE", str(Path.home() / ".aws/config"))
+        self._undo = contextlib.ExitStack()
+
+    def open(self, should_stop: Callable[[], bool]) -> Capacity | None:
+        # Not under TMPDIR: Ray's sockets go here, and their paths may have only 107 bytes.
+        scratch = tempfile.mkdtemp(prefix="clsweep-", dir=os.environ.get("RAY_TMPDIR", "/tmp"))
+        process, self._line = processes.spawn(
+            "clsweep.orchestrator.cluster", self._log, self._environment
+        )
+        self._undo.callback(self._line.close)
+        self._undo.callback(process.wait)
+        self._undo.callback(processes.end_session, process.pid, scratch)
+        self._send((*self._setup, scratch))
+        while not should_stop():
+            for answer in self._receive():
+                if isinstance(answer, InputError):
+                    raise answer
+                return answer
+        return None
+
+    def submit(self, job: Job) -> None:
+        self._send(job)
+
+    def reports(self) -> list[Report]:
+        return self._receive()
+
+    def release(self, data_id: str) -> None:
+        self._send(("release", data_id))
+
+    def stop(self) -> None:
+        self._send("stop")
+
+    def close(self) -> None:
+        self._undo.close()
+
+    def _send(self, message: Any) -> None:
+        with contextlib.suppress(OSError):  # The next read finds out.
+            self._line.send(message)
+
+    def _receive(self) -> list[Any]:
+        try:
+            return [self._line.recv()] if self._line.poll(WAIT_SECONDS) else []
+        except (EOFError, OSError):
+            raise RayLostError(f"Ray stopped. Its output is in {self._log}.") from None
+
+
+class InProcess:
+    def __init__(self) -> None:
+        self._jobs: deque[Job] = deque()
+        self._worker: Worker | None = None
+
+    def open(self, should_stop: Callable[[], bool]) -> Capacity:
+        self._should_stop = should_stop
+        return Capacity([(os.cpu_count() or 1, torch.cuda.is_available())])
+
+    def submit(self, job: Job) -> None:
+        self._jobs.append(job)
+
+    def reports(self) -> list[Report]:
+        if not self._worker:
+            # Output is left alone, since a debugger needs it.
+            self._worker = Worker(self._jobs.popleft(), lambda data: Shard(data).ask, capture=False)
+            return [Report(self._worker.trial.id, "running")]
+        report = self._worker.advance(self._should_stop)
+        if report.state != "running":
+            self._worker = None
+        return [report]
+
+    def release(self, data_id: str) -> None:
+        pass
+
+    def stop(self) -> None:
+        pass
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.close()

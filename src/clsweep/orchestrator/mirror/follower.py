@@ -1,0 +1,66 @@
+"""The driver's end of the process that writes to MLflow. Nothing here waits while trials run."""
+
+import contextlib
+import os
+import queue
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from clsweep.orchestrator import processes
+from clsweep.orchestrator.mirror.target import QUIET, tracking_server
+from clsweep.orchestrator.store.folder import SweepFolder
+
+HURRIED_SECONDS = 5
+SERVER_SECONDS, SECONDS_PER_TRIAL = 20, 0.5
+"""At the end a server gets this long to catch up, and a little more for each trial that it takes."""
+
+
+class Follower:
+    def __init__(self, folder: SweepFolder, local: Path) -> None:
+        self._log = local / "mlflow.log"
+        self._process, self._line = processes.spawn(
+            "clsweep.orchestrator.mirror", self._log, QUIET | os.environ
+        )
+        self._outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._outbox.put(str(folder))
+        self._sender = threading.Thread(target=self._send, daemon=True)
+        self._sender.start()
+
+    def _send(self) -> None:
+        with contextlib.suppress(OSError):
+            for message in iter(self._outbox.get, None):
+                self._line.send(message)
+
+    def changed(self, trial_id: str, is_running: bool) -> None:
+        self._outbox.put((trial_id, is_running))
+
+    def finish(self, hurry: Callable[[], bool], is_patient: bool = False) -> str | None:
+        """Wait for the mirror to catch up, or say why it has not."""
+        self._outbox.put("finish")
+        deadline = time.monotonic() + (
+            SERVER_SECONDS if tracking_server() and not is_patient else float("inf")
+        )
+        hurried = float("inf")
+        while time.monotonic() < min(deadline, hurried):
+            if hurry():
+                hurried = min(hurried, time.monotonic() + HURRIED_SECONDS)
+            try:
+                if not self._line.poll(0.1):
+                    continue
+                kind, detail = self._line.recv()
+            except (EOFError, OSError):
+                return f"its writer stopped (see {self._log})"
+            if kind == "finished":
+                return detail
+            deadline += SECONDS_PER_TRIAL
+        return "the run was stopped" if hurry() else "the server is slow"
+
+    def abandon(self) -> None:
+        self._outbox.put(None)
+        processes.end_session(self._process.pid)
+        self._process.wait()
+        self._sender.join()
+        self._line.close()

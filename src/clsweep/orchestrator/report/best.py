@@ -1,0 +1,54 @@
+"""The sweep file that tests the winner of a search."""
+
+import io
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from clsweep.errors import InputError
+from clsweep.orchestrator.report import catalogue
+from clsweep.orchestrator.report.formats import printable
+from clsweep.orchestrator.report.results import Row
+from clsweep.orchestrator.report.table import PICKED_ON_TEST, Table, why_unrankable
+
+FRESH_SEEDS = 5
+
+
+def sweep_file(table: Table, metric: str, all_rows: list[Row]) -> str:
+    if not catalogue.better(metric):
+        raise InputError(f"--best: {metric} is neither better when higher nor when lower.")
+    complete = [line for line in table.lines if line.row.is_complete]
+    if reason := why_unrankable(complete, metric):
+        raise InputError(reason)
+    if not (winners := table.best(metric)):
+        raise InputError(f"--best: no configuration has {metric} for all its seeds yet.")
+    row, mean = winners[0].row, winners[0].mean(metric) or 0
+    config, first = row.config, 1 + max(seed for one in all_rows for seed in one.seeds)
+
+    remarks = [
+        f"{row.label} has the best {metric} ({catalogue.number(metric, mean)}) on the {table.splits[0]} images."
+    ]
+    if passed_over := len(table.lines) - len(complete):
+        remarks.append(f"{passed_over} configurations lack seeds, and were passed over.")
+    if config.eval["split"] == "test" and len(complete) > 1:
+        remarks += [PICKED_ON_TEST.format(len(complete)), "Search with eval.split: validation."]
+    learner = dict(config.learner)
+    if config.code.root:
+        copy = row.folder.kept_code(config.code)
+        if "/" not in copy.files[0]:
+            learner["name"] = f"{copy.root}/{copy.files[0]}:{copy.class_name}"
+    plain: dict[str, Any] = {
+        "name": f"{row.sweep[:70]}-best",
+        "seeds": list(range(first, first + FRESH_SEEDS)),
+        "stream": {
+            key: value for key, value in (config.data | config.stream).items() if value is not None
+        },
+        "learner": learner,
+        "eval": config.eval | {"split": "test"},
+        "resources": config.resources,
+    }
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.default_flow_style, yaml.width = None, 100
+    yaml.dump(plain, text)
+    return "".join(f"# {printable(remark)}\n" for remark in remarks) + text.getvalue()

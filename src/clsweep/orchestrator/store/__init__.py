@@ -1,0 +1,1 @@
+"""The sweep folder, which is the truth about a sweep."""

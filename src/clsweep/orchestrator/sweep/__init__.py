@@ -1,0 +1,1 @@
+"""A sweep file becomes a validated list of trials."""

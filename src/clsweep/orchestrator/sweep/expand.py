@@ -1,0 +1,105 @@
+"""Cross variants, grids and seeds into a sweep."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+from typing import Annotated
+
+from pydantic import Field, field_validator
+
+from clsweep.errors import InputError
+from clsweep.orchestrator.sweep import layers
+from clsweep.orchestrator.sweep.layers import Grid, Layer, Outline, Variant
+from clsweep.orchestrator.sweep.records import Config, RunSettings, Sweep, spell
+from clsweep.orchestrator.sweep.resolve import Resolver, section, validate
+from clsweep.settings import Settings
+
+MAX_TRIALS = 100_000
+VARIANT = "variant"
+
+
+class Header(Settings):
+    name: str = Field(min_length=1, max_length=80)
+    seeds: (
+        Annotated[int, Field(ge=1, le=MAX_TRIALS)] | list[Annotated[int, Field(ge=0, lt=2**63)]]
+    ) = 5
+
+    @field_validator("seeds")
+    @classmethod
+    def _distinct(cls, seeds: int | list[int]) -> int | list[int]:
+        if isinstance(seeds, list) and not 0 < len(seeds) == len(set(seeds)):
+            raise ValueError("list at least one seed, and each only once")
+        return seeds
+
+
+def load(source: layers.Source, overrides: layers.Overrides = ()) -> Sweep:
+    """The sweep that a file, preset or mapping describes. Raises InputError."""
+    outline = layers.outline(source, overrides)
+    top = {key: entry for key, entry in outline.top.items() if "." not in key}
+    header = validate(Header, "", top, outline.place)
+    run = validate(RunSettings, "run", section(outline.top, "run"), outline.place)
+    seeds = list(range(header.seeds)) if isinstance(header.seeds, int) else header.seeds
+
+    grids = {
+        name: _axes(outline, one) for name, one in (outline.variants or {"": Variant()}).items()
+    }
+    count = len(seeds) * sum(math.prod(map(len, grid.values())) for grid in grids.values())
+    if count > MAX_TRIALS:
+        raise InputError(
+            f"{outline.place}: grid: the sweep has {count:,} trials, and the limit is "
+            f"{MAX_TRIALS:,}. Split it; `clsweep report` takes several folders."
+        )
+
+    # All settings are checked before any data is fetched, so a typo does not wait for a download.
+    resolver = Resolver(outline.place, seeds[0])
+    drafts = [
+        one for name, grid in grids.items() for one in _configs(resolver, outline, name, grid)
+    ]
+    if repeated := [label for label, n in Counter(c.label for c, _ in drafts).items() if n > 1]:
+        raise InputError(f"{outline.place}: grid: {repeated[0]} comes twice. Keep one.")
+    configs = [resolver.with_data(config, layer) for config, layer in drafts]
+    return Sweep(header.name, configs, seeds, run.model_dump())
+
+
+def _axes(outline: Outline, variant: Variant) -> Grid:
+    """An axis that the command line sets to one value is an axis no more."""
+    axes = outline.grid | variant.grid
+    for key, values in outline.grid.items():
+        if any(entry.place == layers.COMMAND_LINE for entry in values[0][1].values()):
+            axes[key] = values
+    return {key: values for key, values in axes.items() if key not in outline.overrides}
+
+
+def _configs(
+    resolver: Resolver, outline: Outline, name: str, grid: Grid
+) -> Iterator[tuple[Config, Layer]]:
+    variant = outline.variants.get(name, Variant())
+    short = _short_names(list(grid))
+    for point in product(*grid.values()):
+        chosen = {key: entry for _, layer in point for key, entry in layer.items()}
+        try:
+            layer = resolver.merge([*outline.layers, variant.settings, chosen, outline.overrides])
+            config = resolver.config(layer)
+        except InputError as error:
+            raise InputError(f"{error} (In variant {name}.)" if name else str(error)) from None
+        # A label shows a value as the settings hold it, so `1e-3` and `0.001` read alike.
+        resolved = config.settings() | {f"resources.{k}": v for k, v in config.resources.items()}
+        resolved.pop("stream.dataset")
+        choices = {
+            key: resolved.get(key, value) for key, (value, _) in zip(grid, point, strict=True)
+        }
+        words = [f"{short[key]}={spell(value)}" for key, value in choices.items()]
+        label = " ".join([name, *words]).strip() or config.label
+        yield (
+            replace(config, label=label, choices=({VARIANT: name} if name else {}) | choices),
+            layer,
+        )
+
+
+def _short_names(keys: list[str]) -> dict[str, str]:
+    short = ["learner" if key == "learner.name" else key.rpartition(".")[2] for key in keys]
+    return {
+        key: name if short.count(name) == 1 else key for key, name in zip(keys, short, strict=True)
+    }

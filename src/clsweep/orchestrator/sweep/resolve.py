@@ -1,0 +1,254 @@
+"""One combination of layers becomes a configuration, checked against its learner and its data."""
+
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from clsweep.errors import InputError, SettingError, suggest
+from clsweep.orchestrator.sweep import code
+from clsweep.orchestrator.sweep.layers import Entry, Layer
+from clsweep.orchestrator.sweep.records import Code, Config, EvalSettings, Resources
+from clsweep.streams.cache import prepare
+from clsweep.streams.dataset import Dataset
+from clsweep.streams.scenarios import SCENARIOS
+from clsweep.streams.sources.builtin import BUILTIN
+from clsweep.streams.sources.source import DataSettings
+from clsweep.streams.stream import Stream
+
+Model = TypeVar("Model", bound=BaseModel)
+Value = TypeVar("Value")
+DEFAULT_SCENARIO = "split"
+FIGURE: TypeAdapter[Any] = TypeAdapter(tuple[float] | tuple[float, float])
+
+
+def section(layer: Layer, name: str) -> Layer:
+    start = f"{name}."
+    return {key.removeprefix(start): one for key, one in layer.items() if key.startswith(start)}
+
+
+def validate(
+    model: type[Model], name: str, entries: Layer, place: str, also: Iterable[str] = ()
+) -> Model:
+    """Build `model` from one section. `also` are the section's keys that others take."""
+    values: dict[str, Any] = {}
+    for key, entry in entries.items():
+        *parents, last = key.split(".")
+        inner = values
+        for parent in parents:
+            inner[parent] = dict(inner[parent]) if isinstance(inner.get(parent), dict) else {}
+            inner = inner[parent]
+        inner[last] = entry.value
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        raise _explain(error, [*model.model_fields, *also], name, entries, place) from None
+
+
+def _explain(
+    error: ValidationError, keys: list[str], name: str, entries: Layer, place: str
+) -> InputError:
+    problems = error.errors()
+    first = next((one for one in problems if one["type"] == "extra_forbidden"), problems[0])
+    path = ".".join(map(str, first["loc"]))
+    blamed = (
+        key for key in entries if f"{path}.".startswith(f"{key}.") or key.startswith(f"{path}.")
+    )
+    key = next(blamed, path)
+    latest = max(
+        entries.values(), key=lambda entry: entry.rank, default=Entry(None, place, Path(), 0)
+    )
+    entry, full_key = entries.get(key, latest), f"{name}.{key}".strip(".")
+    if first["type"] == "extra_forbidden":
+        return entry.error(full_key, f"unknown setting. {suggest(path, keys)}")
+    if first["type"] == "missing" and key not in entries:
+        return entry.error(full_key, "it has no default. Set it.")
+    # A setting that takes several kinds of value gives one complaint for each kind.
+    causes = [one["msg"] for one in problems if one["loc"][:1] == first["loc"][:1]]
+    cause = ", or ".join(
+        dict.fromkeys(c.removeprefix("Value error, ").removeprefix("Input ") for c in causes)
+    )
+    cause = cause.replace("valid tuple", "list, such as [1, 2]").replace("Tuple", "the list")
+    given = f"got {entry.value!r:.80}; " if key in entries else ""
+    return entry.error(full_key, f"{given}{cause}.")
+
+
+class Resolver:
+    """Remembers what configurations share, since a sweep may have thousands."""
+
+    def __init__(self, place: str, seed: int) -> None:
+        self.place, self.seed = place, seed
+        self._known: dict[str, Any] = {}
+        self._fingerprints: dict[str, str] = {}
+
+    def _once(self, key: Any, make: Callable[[], Value]) -> Value:
+        text = repr(key)
+        if text not in self._known:
+            self._known[text] = make()
+        return self._known[text]
+
+    def _validate(
+        self, model: type[Model], name: str, entries: Layer, also: Iterable[str] = ()
+    ) -> Model:
+        key = (id(model), [(key, entry.value) for key, entry in entries.items()])
+        return self._once(key, lambda: validate(model, name, entries, self.place, also))
+
+    def merge(self, layers: Iterable[Layer]) -> Layer:
+        """Later wins. Naming another learner or scenario drops the earlier one's own settings."""
+        merged: Layer = {}
+        for layer in layers:
+            old, new = merged.get("learner.name"), layer.get("learner.name")
+            if old and new and self._learner(old) != self._learner(new):
+                merged = {key: one for key, one in merged.items() if not key.startswith("learner.")}
+            if "stream.scenario" in layer:
+                earlier = SCENARIOS[self._scenario(merged)].model_fields.keys()
+                gone = earlier - SCENARIOS[self._scenario(layer)].model_fields.keys()
+                merged = {
+                    k: one for k, one in merged.items() if k.removeprefix("stream.") not in gone
+                }
+            merged |= layer
+        return merged
+
+    def _required(self, layer: Layer, key: str, example: str) -> Entry:
+        if key not in layer:
+            name, _, wanted = key.partition(".")
+            for other, entry in section(layer, name).items():
+                if suggest(other, [wanted]).startswith("Did"):
+                    raise entry.error(
+                        f"{name}.{other}", f"unknown setting. Did you mean {wanted!r}?"
+                    )
+            raise InputError(
+                f"{self.place}: {key}: it is missing. Set it, for example to {example}."
+            )
+        if not isinstance(layer[key].value, str | Path) or not layer[key].value:
+            given = layer[key].value
+            raise layer[key].error(
+                key,
+                f"got {given!r}; expected one name, such as {example}. Several go under `grid:`.",
+            )
+        return layer[key]
+
+    def _learner(self, entry: Entry) -> tuple[str, Code]:
+        self._required({"learner.name": entry}, "learner.name", "curl")
+        try:
+            return self._once(
+                (entry.value, entry.folder), lambda: code.find(str(entry.value), entry.folder)
+            )
+        except InputError as error:
+            raise entry.error("learner.name", str(error)) from None
+
+    def _scenario(self, layer: Layer) -> str:
+        if not (entry := layer.get("stream.scenario")):
+            return DEFAULT_SCENARIO
+        if (name := str(entry.value).lower()) not in SCENARIOS:
+            raise entry.error("stream.scenario", f"got {entry.value!r}. {suggest(name, SCENARIOS)}")
+        return name
+
+    def config(self, layer: Layer) -> Config:
+        """Check the settings alone. `with_data` completes the result."""
+        named = self._required(layer, "learner.name", "curl")
+        name, found = self._learner(named)
+        if self._fingerprints.setdefault(name, found.fingerprint) != found.fingerprint:
+            raise named.error(
+                "learner.name", f"two different learners are called {name}. Rename one."
+            )
+        try:
+            model = code.load(found).Settings
+        except InputError as error:
+            raise named.error("learner.name", str(error)) from None
+        own = {key: one for key, one in section(layer, "learner").items() if key != "name"}
+        learner = self._validate(model, "learner", own, ["name"])
+
+        source = self._required(layer, "stream.dataset", "mnist")
+        stream, scenario = section(layer, "stream"), self._scenario(layer)
+        stream.pop("scenario", None)
+        stream["dataset"] = replace(source, value=self._once(source, lambda: _dataset_name(source)))
+        of_data = {key: stream.pop(key) for key in DataSettings.model_fields if key in stream}
+        for key in stream.keys() - SCENARIOS[scenario].model_fields.keys():
+            if takers := [name for name, kind in SCENARIOS.items() if key in kind.model_fields]:
+                raise stream[key].error(
+                    f"stream.{key}",
+                    f"it belongs to {' and '.join(takers)}, and the scenario is {scenario}. Remove it.",
+                )
+        others = ["scenario", *DataSettings.model_fields]
+        return Config(
+            label=name,
+            choices={},
+            data=self._plain(self._validate(DataSettings, "stream", of_data)),
+            data_id="",
+            stream={"scenario": scenario}
+            | self._plain(self._validate(SCENARIOS[scenario], "stream", stream, others)),
+            learner={"name": name} | self._plain(learner),
+            eval=self._plain(self._validate(EvalSettings, "eval", section(layer, "eval"))),
+            resources=self._plain(
+                self._validate(Resources, "resources", section(layer, "resources"))
+            ),
+            code=found,
+            told=[need for need, is_met in learner.needs()._asdict().items() if is_met],
+            published=_published(layer),
+        )
+
+    def _plain(self, settings: BaseModel) -> dict[str, Any]:
+        return self._once(id(settings), lambda: json.loads(settings.model_dump_json()))
+
+    def with_data(self, config: Config, layer: Layer) -> Config:
+        """Fetch and convert the data if need be, and check that stream and learner suit it."""
+        try:
+            dataset = self._once(config.data, lambda: prepare(DataSettings(**config.data)))
+        except InputError as error:
+            raise layer["stream.dataset"].error("stream.dataset", str(error)) from None
+        try:
+            shared = (dataset.id, config.stream, config.eval["split"])
+            self._once(shared, lambda: len(build_stream(config, dataset, self.seed)))
+        except SettingError as error:
+            raise layer.get(error.key, layer["stream.dataset"]).error(
+                error.key, error.cause
+            ) from None
+        try:
+            if "labels" in config.told and not dataset.classes:
+                raise ValueError("it needs labels, and the images have none. Use labelled data")
+            own = {key: one for key, one in section(layer, "learner").items() if key != "name"}
+            self._validate(code.load(config.code).Settings, "learner", own).check(dataset.shape)
+        except ValueError as error:
+            cause = f"{config.learner['name']} cannot run on {config.data['dataset']}: {error}"
+            raise layer["learner.name"].error("learner.name", f"{cause.rstrip('.')}.") from None
+        return replace(config, data_id=dataset.id)
+
+
+def build_stream(config: Config, dataset: Dataset, seed: int) -> Stream:
+    settings = dict(config.stream)
+    scenario = SCENARIOS[settings.pop("scenario")](**settings)
+    return Stream(dataset, scenario, seed, validation=config.eval["split"] == "validation")
+
+
+def _dataset_name(entry: Entry) -> str:
+    """A built-in's name or an absolute path. `./mnist` is a path, and so is `MNIST` if it exists."""
+    text = str(entry.value)
+    path = entry.folder / Path(text).expanduser()
+    if isinstance(entry.value, str) and (
+        text in BUILTIN or (text.lower() in BUILTIN and not path.exists())
+    ):
+        return text.lower()
+    return str(path.resolve())
+
+
+def _published(layer: Layer) -> dict[str, list[float]]:
+    """A paper's figures hold for the settings beside them, not for what is laid over those."""
+    results = ("stream.", "learner.", "eval.")
+    changed = max(entry.rank for key, entry in layer.items() if key.startswith(results))
+    figures = {}
+    for metric, entry in section(layer, "published").items():
+        try:
+            figure = FIGURE.validate_python(
+                entry.value if isinstance(entry.value, list) else [entry.value]
+            )
+        except ValidationError:
+            raise entry.error(
+                f"published.{metric}", "expected a mean, or [mean, deviation]."
+            ) from None
+        if entry.rank >= changed:
+            figures[metric] = list(figure)
+    return figures

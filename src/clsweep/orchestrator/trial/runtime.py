@@ -1,0 +1,90 @@
+"""The process in which a trial runs: threads, device, memory and global random numbers."""
+
+import contextlib
+import ctypes
+import os
+import platform
+import random
+from collections.abc import Iterator
+from functools import cache
+from importlib.metadata import version
+
+import numpy as np
+import torch
+from threadpoolctl import ThreadpoolController
+
+from clsweep.randomness import derive
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+
+
+def seed_globals(device: torch.device, seed: int, *place: int | str) -> None:
+    """So that a learner that uses the global generators repeats and resumes exactly as well."""
+    number = derive(seed, "globals", *place) % 2**32
+    torch.default_generator.manual_seed(number)
+    np.random.seed(number)
+    random.seed(number)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(number)
+
+
+@contextlib.contextmanager
+def configured(threads: int, gpu: float) -> Iterator[torch.device]:
+    """Set the process up for one trial, and put it back afterwards."""
+    keep_freed_memory()
+    with contextlib.ExitStack() as undo:
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        undo.callback(torch.set_rng_state, torch.get_rng_state())
+        torch.set_num_threads(threads)
+        undo.enter_context(_thread_pools().limit(limits=threads, user_api="blas"))
+        yield (
+            undo.enter_context(_cuda(gpu))
+            if gpu and torch.cuda.is_available()
+            else torch.device("cpu")
+        )
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@contextlib.contextmanager
+def _cuda(share: float) -> Iterator[torch.device]:
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    was_on = torch.are_deterministic_algorithms_enabled()
+    only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    # Ray's fractions are bookkeeping. This is what keeps a trial out of its neighbours' memory.
+    # A twentieth of the share is left for the CUDA context, which torch does not count.
+    torch.cuda.set_per_process_memory_fraction(0.95 * share)
+    try:
+        yield torch.device("cuda")
+    finally:
+        torch.use_deterministic_algorithms(was_on, warn_only=only_warned)
+        torch.cuda.set_per_process_memory_fraction(1.0)
+        torch.cuda.empty_cache()
+
+
+@cache
+def keep_freed_memory() -> None:
+    """glibc gives freed gradients back to the system, and then faults them in at every update."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(M_TRIM_THRESHOLD, 256 << 20)
+
+
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"CPU ({torch.backends.cpu.get_cpu_capability()})"
+
+
+@cache
+def versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in ("clsweep", "torch", "numpy", "numba")}
+    return {"python": platform.python_version()} | libraries
