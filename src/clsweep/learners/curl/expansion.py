@@ -9,11 +9,6 @@ from clsweep.learners.curl.settings import CurlSettings
 
 PAPER_SHAPE, PAPER_THRESHOLD = (1, 28, 28), -200.0
 WINDOW = 10
-"""The adaptive threshold is the worst ELBO of the minibatches that came 11 to 20 before.
-
-About one minibatch in ten then has a poor image while the stream is steady, whatever the scale of
-the ELBO, and most images are poor for ten minibatches after a change.
-"""
 
 
 class PoorImages:
@@ -33,10 +28,7 @@ class PoorImages:
 
     def observe(self, x: Tensor, elbo: np.ndarray) -> tuple[Tensor, ...]:
         """Note a real minibatch. Once there are enough, hand over the poor images in minibatches."""
-        threshold = self.threshold
-        if threshold is None:
-            threshold = min(self.worst[:-WINDOW], default=-np.inf)
-            self.worst = [*self.worst[1 - 2 * WINDOW :], float(elbo.min())]
+        threshold = self.threshold or self._adapt(elbo)
         if self.wait:
             self.wait -= 1
             return ()
@@ -47,6 +39,18 @@ class PoorImages:
         images, size = torch.cat(self.images), min(len(x), len(self))
         self.images, self.wait = [], self.settings.expansion_wait
         return images[len(images) % size :].split(size)
+
+    def _adapt(self, elbo: np.ndarray) -> float:
+        """A threshold for any scale of ELBO, from the worst image of each minibatch 11 to 20 ago.
+
+        While the stream is steady it is the lowest of those, which one minibatch in ten falls
+        under. When a tenth of the images are under their median, the stream has changed, and for
+        the ten minibatches that it takes to show in the window, that is the threshold.
+        """
+        past = self.worst[:-WINDOW] or [-np.inf]
+        self.worst = [*self.worst[1 - 2 * WINDOW :], float(elbo.min())]
+        usual = float(np.median(past))
+        return usual if (elbo < usual).sum() >= max(3, len(elbo) / 10) else min(past)
 
     def state_dict(self) -> State:
         return {"wait": self.wait, "worst": self.worst, "images": self.images}

@@ -30,9 +30,10 @@ class Extractor:
     ) -> None:
         self.settings, self.seed, self.device, self.optimiser = settings, seed, device, optimiser
         compiled = device.type == "cpu" and not settings.exact
-        self.network = networks.build(settings.extractor, shape, compiled)
+        kind = settings.extractor_for(shape)
+        self.network = networks.build(kind, shape, compiled)
         # The convolutions are too small to gain from fewer bits.
-        self.precision = choose_precision(device, settings.exact or settings.extractor != "dense")
+        self.precision = choose_precision(device, settings.exact or kind != "dense")
         weights = self.network.initial_weights(seeded(seed, "extractor"))
         self.load_state_dict({"weights": weights, "updates": 0})
 

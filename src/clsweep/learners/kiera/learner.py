@@ -119,7 +119,11 @@ class Kiera(Learner):
         if not self.stack.levels:
             return None
         layers = zip(self.stack.levels, self._codes(images), self._codes(labelled), strict=True)
-        votes = [layer_scores(level.clusters.centroids, *codes, labels) for level, *codes in layers]
+        sharpness = self.settings.sharpness_for(self.shape)
+        votes = [
+            layer_scores(level.clusters.centroids, codes, known, labels, sharpness)
+            for level, codes, known in layers
+        ]
         return torch.stack(votes).sum(0)
 
     def sizes(self) -> dict[str, float]:

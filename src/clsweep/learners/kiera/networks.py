@@ -156,8 +156,6 @@ class Dense(Network):
 
 
 def build(kind: str, shape: Shape, compiled: bool) -> Network:
-    if kind == "auto":
-        kind = "pooling" if shape[0] == 1 else "strided"
     pooling = CompiledPooling if compiled else Pooling
     kinds: dict[str, Callable[[Shape], Network]] = {
         "pooling": pooling,

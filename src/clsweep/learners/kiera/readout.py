@@ -8,10 +8,10 @@ from torch import Tensor
 from clsweep.learners.distances import Ruler, pieces
 
 
-def layer_scores(centroids: Tensor, codes: Tensor, labelled: Tensor, labels: Tensor) -> Tensor:
+def layer_scores(centroids: Tensor, codes: Tensor, labelled: Tensor, labels: Tensor, sharpness: float) -> Tensor:
     """One layer's vote on each of `codes`: (N, labels.max() + 1), summing to 1 over the classes."""
-    ruler = Ruler(centroids.to(codes.device))
-    log_allegiance = _log_allegiance(ruler, labelled, labels)
+    ruler = Ruler(sharpness * centroids.to(codes.device))
+    log_allegiance = _log_allegiance(ruler, sharpness * labelled, labels)
     # Scores count only up to a factor for each code. Moving each cluster's largest allegiance
     # into the softmax keeps the best score far from 0, however large the distances.
     largest = log_allegiance.amax(1)
@@ -19,7 +19,7 @@ def layer_scores(centroids: Tensor, codes: Tensor, labelled: Tensor, labels: Ten
     scores = torch.cat(
         [
             ruler.distances(run).neg_().add_(largest).softmax(1) @ allegiance
-            for run in pieces(codes, centroids)
+            for run in pieces(sharpness * codes, centroids)
         ]
     )
     return (scores / scores.amax(1, keepdim=True)).softmax(1)

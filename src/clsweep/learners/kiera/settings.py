@@ -1,17 +1,18 @@
 """KIERA's settings. The defaults are its authors'."""
 
+import math
 from typing import Literal
 
 from pydantic import Field
 
-from clsweep.learners.base import LearnerSettings, Needs
+from clsweep.learners.base import LearnerSettings, Needs, Shape
 
 
 class AutoencoderSettings(LearnerSettings):
     """What KIERA shares with the baselines that are built from its parts."""
 
     extractor: Literal["auto", "pooling", "strided", "dense"] = "auto"
-    """The authors' network for MNIST, CIFAR-10 or Permuted MNIST. auto: strided if in colour."""
+    """The authors' network for MNIST, CIFAR-10 or Permuted MNIST. auto: by size and colour."""
     nodes: int = Field(96, ge=1, le=4096)
     """Width of the first layer on the extractor, at the start."""
     lr: float = Field(0.01, gt=0)
@@ -26,11 +27,24 @@ class AutoencoderSettings(LearnerSettings):
     """The stream is regrouped into batches of this many images, or of half a task if that is less."""
     opening_epochs: int = Field(50, ge=1)
     """Passes over each task's first chunk. Every later chunk is seen once."""
+    sharpness: float | None = Field(None, gt=0)
+    """Multiplies the read-out's distances. Unset: 1, as published, and more under 784 pixels."""
     exact: bool = False
     """Train the extractor with torch's own float32 operators."""
 
     def needs(self) -> Needs:
         return Needs(boundaries=True)
+
+    def extractor_for(self, shape: Shape) -> str:
+        if self.extractor != "auto":
+            return self.extractor
+        if max(shape[1:]) < 16:  # Pooling would leave 16 features of an 8x8 image.
+            return "dense"
+        return "pooling" if shape[0] == 1 else "strided"
+
+    def sharpness_for(self, shape: Shape) -> float:
+        """Distances shrink with the root of the pixel count, until exp(-distance) tells none apart."""
+        return self.sharpness or max(1, math.sqrt(784 / math.prod(shape)))
 
 
 class KieraSettings(AutoencoderSettings):
