@@ -3,4 +3,8 @@
 BUILTIN = {
     "curl": "clsweep.learners.curl.learner:Curl",
     "kiera": "clsweep.learners.kiera.learner:Kiera",
+    "stam": "clsweep.learners.baselines.stam:Stam",
+    "dcn": "clsweep.learners.baselines.autoencoders:Dcn",
+    "ae-kmeans": "clsweep.learners.baselines.autoencoders:AeKmeans",
+    "labels-only": "clsweep.learners.baselines.labels_only:LabelsOnly",
 }

@@ -1,1 +1,1 @@
-"""All of Ray. It is imported only in a child process of the driver, and in workers."""
+"""All of Ray. A run imports it only in a child process of the driver, and in workers."""

@@ -90,6 +90,7 @@ class _Driver:
     def activity(self) -> dict[str, Any]:
         running = self.schedule.running if self.schedule else {}
         return {
+            "is_scheduling": self.schedule is not None,
             "running": {
                 key: {
                     "position": one.report.position,

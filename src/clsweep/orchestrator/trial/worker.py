@@ -45,7 +45,6 @@ def open_dataset(uri: str) -> Dataset:
 def build_learner(folder: SweepFolder, trial: Trial, shape: Shape, device: torch.device) -> Learner:
     learner = code.load(folder.kept_code(trial.config.code))
     settings = {key: value for key, value in trial.config.learner.items() if key != "name"}
-    runtime.seed_globals(device, trial.seed, "build")
     return learner(learner.Settings(**settings), shape, trial.seed, device)
 
 
@@ -130,6 +129,8 @@ class Worker:
         if self.job.gpu and device.type != "cuda":
             self._tell("it was given a GPU that torch cannot use, and runs on the CPU")
         dataset = open_dataset(self.job.data)
+        code.load(self.folder.kept_code(config.code))  # An import may draw random numbers.
+        runtime.seed_globals(device, self.trial.seed, "build")
         learner = build_learner(self.folder, self.trial, dataset.shape, device)
         feed = Feed(build_stream(config, dataset, self.trial.seed), self._reader(dataset))
         loop = Loop(learner, feed, EvalSettings(**config.eval))

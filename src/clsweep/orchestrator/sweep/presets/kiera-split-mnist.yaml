@@ -7,3 +7,4 @@ published:
   prequential_accuracy: [91.06, 0.71]
   bwt: -8.88
   clusters: 2848
+  layers: 1

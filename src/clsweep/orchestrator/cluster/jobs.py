@@ -1,0 +1,40 @@
+"""Ray's Jobs API."""
+
+import logging
+import shlex
+from urllib.parse import urlsplit
+
+from ray.job_submission import JobStatus, JobSubmissionClient
+
+from clsweep.errors import InputError
+
+
+class RayJob:
+    def __init__(self, address: str) -> None:
+        parts = urlsplit(address)
+        if parts.scheme not in ("http", "https") or "@" in parts.netloc:
+            raise InputError(
+                "--address takes the dashboard's, such as http://127.0.0.1:8265, with no credentials "
+                "in it. Ray's token goes in RAY_AUTH_TOKEN."
+            )
+        logging.getLogger("ray").setLevel(logging.ERROR)
+        try:
+            self._client = JobSubmissionClient(address)
+        except Exception as error:
+            raise InputError(
+                f"No Ray dashboard accepts us at {address} ({str(error).strip().splitlines()[0]}). Forward "
+                "it with `ray dashboard cluster.yaml`, and set RAY_AUTH_MODE=token if it wants a token."
+            ) from None
+
+    def start(self, arguments: list[str]) -> str:
+        # With `exec` the signal that stops the job reaches the driver, and not just its shell.
+        self._id = self._client.submit_job(entrypoint=shlex.join(["exec", "clsweep", *arguments]))
+        return self._id
+
+    def ending(self) -> str | None:
+        """None while it runs, nothing if it succeeded, and otherwise the end of its output."""
+        status = self._client.get_job_status(self._id)
+        if not status.is_terminal():
+            return None
+        last_lines = self._client.get_job_logs(self._id).strip().splitlines()[-10:]
+        return "" if status == JobStatus.SUCCEEDED else "\n".join(last_lines) or str(status)

@@ -1,0 +1,11 @@
+# Every built-in learner on one pass of Split MNIST, with the same labels.
+stream: {dataset: mnist, scenario: split, classes_per_task: 2, batch_size: 1000}
+eval: {labels_per_class: 500}
+variants:
+  labels-only: {learner.name: labels-only}
+  kiera: {learner.name: kiera}
+  # One epoch would be 1,100 updates. This makes about as many as KIERA's extractor gets.
+  curl: {learner: {name: curl, epochs: 25}}
+  stam: {learner.name: stam}
+  dcn: {learner.name: dcn, grid: {learner.regulariser: [none, lwf, si]}}
+  ae-kmeans: {learner.name: ae-kmeans, grid: {learner.regulariser: [none, lwf, si]}}
