@@ -101,12 +101,16 @@ def load_learner(folder: Place, trial: str, device: str | torch.device = "cpu") 
     place = SweepFolder(folder)
     first, *others = select(place.manifest().sweep, [trial])
     if others:
-        raise InputError(f"{trial!r} matches {1 + len(others)} trials. Name one, such as {first.name!r}.")
+        raise InputError(
+            f"{trial!r} matches {1 + len(others)} trials. Name one, such as {first.name!r}."
+        )
     history = place.history(first.id)
     if not history.result or history.state != "finished":
         raise InputError(f"{first.name} is {history.state}, not finished.")
     with torch.random.fork_rng(devices=[]):
-        learner = build_learner(place, first, tuple(history.result.content["shape"]), torch.device(device))
+        learner = build_learner(
+            place, first, tuple(history.result.content["shape"]), torch.device(device)
+        )
     if history.result.content["state_version"] != learner.state_version:
         raise InputError(f"{first.name} was saved with another state_version of its learner.")
     learner.load_state_dict(decode_state(history.result.read(STATE))["learner"])

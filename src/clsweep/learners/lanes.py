@@ -6,6 +6,8 @@ The arrays given to `load` and `store` are C-ordered float32, with a last axis o
 
 from typing import Any
 
+import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -76,6 +78,11 @@ def add(_: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def subtract(_: Any, a: Any, b: Any) -> Any:
+    return Lanes(Lanes, Lanes), lambda context, builder, signature, values: builder.fsub(*values)
+
+
+@intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c."""
 
@@ -98,3 +105,21 @@ def _where(comparison: str) -> Any:
 
 
 where_greater, where_equal = _where(">"), _where("==")
+
+
+@numba.njit(cache=True)
+def empty(*shape: int) -> np.ndarray:
+    """Aligned, since a vector that straddles two cache lines takes twice as long to load."""
+    size = WIDTH
+    for side in shape:
+        size *= side
+    flat = np.empty(size + WIDTH, np.float32)
+    start = -np.intp(flat.ctypes.data // 4) % WIDTH
+    return flat[start : start + size].reshape((*shape, WIDTH))
+
+
+@numba.njit(cache=True)
+def zeros(*shape: int) -> np.ndarray:
+    array = empty(*shape)
+    array.ravel()[:] = 0
+    return array

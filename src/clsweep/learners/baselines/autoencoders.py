@@ -51,7 +51,9 @@ class AeKmeans(Learner):
         self.chunks = Chunks(settings.chunk)
         self.extractor = Extractor(settings, shape, seed, device, self.optimiser)
         self.precision = self.extractor.precision
-        weights = initial_weights(self.extractor.network.features, settings.nodes, self.generator("layer"))
+        weights = initial_weights(
+            self.extractor.network.features, settings.nodes, self.generator("layer")
+        )
         self.layer = Layer(weights, settings, self.optimiser)
         self.centroids, self.counts = torch.zeros(0, settings.nodes), torch.zeros(0)
         self.teachers: list[tuple[Weights, Weights]] = []
@@ -72,12 +74,16 @@ class AeKmeans(Learner):
         features = self.extractor.encode(images).cpu()
         self.layer.sgd.forget_momentum()
         for epoch in range(epochs):
-            for x in minibatches(features, settings.minibatch, self.generator("order", self.updates)):
+            for x in minibatches(
+                features, settings.minibatch, self.generator("order", self.updates)
+            ):
                 self._step(x, is_new=epoch == 0)
                 self.updates += 1
         if self.teachers:
             random, strength = self.generator("distil", self.updates), settings.lwf_strength
-            self.updates += distil(self.extractor, self.layer, self.teachers, strength, images, epochs, random)
+            self.updates += distil(
+                self.extractor, self.layer, self.teachers, strength, images, epochs, random
+            )
         self._place_centroids(self.embed(images).cpu())
         if chunk.opens_task:
             self.shown = torch.cat([self.shown, images[:4]])[-24:]
@@ -130,7 +136,9 @@ class AeKmeans(Learner):
         if not len(self.centroids):
             return None
         sharpness = self.settings.sharpness_for(self.shape)
-        return layer_scores(self.centroids, self.embed(images), self.embed(labelled), labels, sharpness)
+        return layer_scores(
+            self.centroids, self.embed(images), self.embed(labelled), labels, sharpness
+        )
 
     def sizes(self) -> dict[str, float]:
         updates = self.updates + self.extractor.updates

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from clsweep.learners.base import State
-from clsweep.learners.distances import argmin
 
 DRAWS, WINDOW = 10, 1000
 """Patches or distances drawn from each image, and distances kept for the novelty threshold."""
@@ -36,7 +35,9 @@ def patches(images: Tensor, size: int, stride: int) -> Tensor:
 class PatchMemory:
     """`pool` holds the short-term slots and then the long-term centroids."""
 
-    def __init__(self, slots: int, pixels: int, rules: Rules, device: torch.device, dtype: torch.dtype):
+    def __init__(
+        self, slots: int, pixels: int, rules: Rules, device: torch.device, dtype: torch.dtype
+    ):
         self.slots, self.rules, self.dtype = slots, rules, dtype
         self.filled = 0
         self.window = np.zeros(0)
@@ -55,12 +56,22 @@ class PatchMemory:
     @property
     def lasting(self) -> slice:
         """The long-term memory, or the short-term one while that is empty."""
-        return slice(self.slots, len(self.pool)) if len(self.pool) > self.slots else slice(0, max(1, self.filled))
+        return (
+            slice(self.slots, len(self.pool))
+            if len(self.pool) > self.slots
+            else slice(0, max(1, self.filled))
+        )
 
     def nearest(self, rows: Tensor, among: slice) -> Tensor:
-        squares = torch.addmm(self._squares[among], rows.to(self.dtype), self._rounded[among].T, alpha=-2)
-        # Positive floats sort as their bits do, and any that rounding made negative come first.
-        return argmin(squares.view(torch.int16) if self.dtype == torch.bfloat16 else squares)
+        squares = torch.addmm(
+            self._squares[among], rows.to(self.dtype), self._rounded[among].T, alpha=-2
+        )
+        if squares.is_cuda:
+            return squares.argmin(1)
+        # NumPy's argmin is vectorised and torch's is not, but NumPy has no bfloat16. Positive
+        # floats sort as their bits do, and any that rounding made negative come first.
+        bits = squares.view(torch.int16) if self.dtype == torch.bfloat16 else squares
+        return torch.from_numpy(bits.numpy().argmin(1))
 
     def distances(self, rows: Tensor, nearest: Tensor, among: slice) -> Tensor:
         return torch.linalg.vector_norm(self.pool[among].index_select(0, nearest).sub_(rows), dim=1)
@@ -77,8 +88,12 @@ class PatchMemory:
             nearest.cpu().numpy(), distances, self.window, self.ledger, len(self.pool), *self.rules
         )
         self.window = np.concatenate([self.window, distances[picks]])[-WINDOW:]
-        slots, sources, rates = (torch.from_numpy(one).to(rows.device) for one in (slots, sources, rates))
-        moved = self.pool.index_select(0, slots).lerp_(rows.index_select(0, sources), rates[:, None])
+        slots, sources, rates = (
+            torch.from_numpy(one).to(rows.device) for one in (slots, sources, rates)
+        )
+        moved = self.pool.index_select(0, slots).lerp_(
+            rows.index_select(0, sources), rates[:, None]
+        )
         self.pool.index_copy_(0, slots, moved)
         self._rounded.index_copy_(0, slots, moved.to(self.dtype))
         self._squares.index_copy_(0, slots, self._lengths(moved))
@@ -107,7 +122,14 @@ class PatchMemory:
 
 @numba.njit(cache=True)
 def _decide(
-    nearest: Any, distances: Any, window: Any, ledger: Any, pooled: int, rate: float, novelty: float, consolidation: int
+    nearest: Any,
+    distances: Any,
+    window: Any,
+    ledger: Any,
+    pooled: int,
+    rate: float,
+    novelty: float,
+    consolidation: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Keep the ledger for one image. Gives the slots that move, the patch that each moves towards
     and how far, and the slots to copy into the long-term memory."""
@@ -124,7 +146,9 @@ def _decide(
         slot = slot_of[nearest[patch]]
         if slot != NONE:
             staleness[slot] = -1
-            if distance <= threshold and (source[slot] == NONE or distance < distances[source[slot]]):
+            if distance <= threshold and (
+                source[slot] == NONE or distance < distances[source[slot]]
+            ):
                 source[slot] = patch
     novel = np.flatnonzero(distances > threshold)[:count]
     evicted = np.argsort(-staleness, kind="mergesort")[: len(novel)]

@@ -33,7 +33,9 @@ class SynapticSgd(Sgd):
         before = {name: self.weights[name].clone() for name in gradients}
         super().step(
             {
-                name: g.float().addcmul(self.importance[name], before[name] - self.anchor[name], value=2).to(g.dtype)
+                name: g.float()
+                .addcmul(self.importance[name], before[name] - self.anchor[name], value=2)
+                .to(g.dtype)
                 for name, g in gradients.items()
             }
         )
@@ -53,7 +55,11 @@ class SynapticSgd(Sgd):
             yield from group.values()
 
     def synapses(self) -> list[Tensor]:
-        return [tensor for group in (self.anchor, self.importance, self.path) for tensor in group.values()]
+        return [
+            tensor
+            for group in (self.anchor, self.importance, self.path)
+            for tensor in group.values()
+        ]
 
 
 def reconstruct(extractor: Extractor, outer: Weights, inner: Weights, images: Tensor) -> Tensor:
@@ -89,7 +95,9 @@ def distil(
             for pair in minibatches(pairs, extractor.settings.minibatch, random):
                 output = reconstruct(extractor, extractor.sgd.working, top.sgd.working, pair[:, 0])
                 # A diverged network is caught by its reconstruction error, and must not crash here.
-                loss = strength * sum(shares) * F.binary_cross_entropy(output.nan_to_num(), pair[:, 1])
+                loss = (
+                    strength * sum(shares) * F.binary_cross_entropy(output.nan_to_num(), pair[:, 1])
+                )
                 weights = [weight for sgd in optimisers for weight in sgd.working.values()]
                 gradients = iter(torch.autograd.grad(loss, weights))
                 for sgd in optimisers:

@@ -34,14 +34,22 @@ class StamSettings(LearnerSettings):
 
     def check(self, shape: Shape) -> None:
         if max(self.geometry(shape)[0]) > min(shape[1:]):
-            raise ValueError(f"its patches are larger than {shape[1]}x{shape[2]}. Lower learner.patch_sizes")
+            raise ValueError(
+                f"its patches are larger than {shape[1]}x{shape[2]}. Lower learner.patch_sizes"
+            )
 
     def geometry(self, shape: Shape) -> tuple[tuple[int, ...], int, int]:
         """Patch sizes, stride and short-term slots."""
-        side, sizes, stride, slots = (28, (8, 13, 20), 1, 400) if shape[0] == 1 else (32, (12, 18, 22), 2, 2500)
+        side, sizes, stride, slots = (
+            (28, (8, 13, 20), 1, 400) if shape[0] == 1 else (32, (12, 18, 22), 2, 2500)
+        )
         scale = min(shape[1:]) / side
         scaled = tuple(max(3, round(size * scale)) for size in sizes)
-        return self.patch_sizes or scaled, self.stride or max(1, round(stride * scale)), self.short_term or slots
+        return (
+            self.patch_sizes or scaled,
+            self.stride or max(1, round(stride * scale)),
+            self.short_term or slots,
+        )
 
 
 class Stam(Learner):
@@ -54,7 +62,10 @@ class Stam(Learner):
         self.precision = choose_precision(device, settings.exact or device.type == "cuda")
         dtype = getattr(torch, self.precision)
         rules = Rules(settings.rate, settings.novelty, settings.consolidation)
-        self.layers = [PatchMemory(slots, shape[0] * size**2, rules, device, dtype) for size in self.patch_sizes]
+        self.layers = [
+            PatchMemory(slots, shape[0] * size**2, rules, device, dtype)
+            for size in self.patch_sizes
+        ]
         self.seen = 0
 
     def _patches(self, depth: int, images: Tensor) -> Iterator[Tensor]:
@@ -66,20 +77,26 @@ class Stam(Learner):
         for depth, layer in enumerate(self.layers):  # The layers know nothing of each other.
             each_image = (rows for run in self._patches(depth, images) for rows in run)
             for number, rows in enumerate(each_image, start=self.seen):
-                novel += layer.learn(rows, generator(self.seed, "draws", depth, number).random(DRAWS))
+                novel += layer.learn(
+                    rows, generator(self.seed, "draws", depth, number).random(DRAWS)
+                )
         self.seen += len(images)
         return {"novel_patches": novel / len(images)}
 
     def _matches(self, depth: int, images: Tensor) -> Tensor:
         """The lasting centroid nearest to each patch of each image."""
         layer = self.layers[depth]
-        found = [layer.nearest(run.flatten(0, 1), layer.lasting) for run in self._patches(depth, images)]
+        found = [
+            layer.nearest(run.flatten(0, 1), layer.lasting) for run in self._patches(depth, images)
+        ]
         return torch.cat(found).view(len(images), -1)
 
     def embed(self, images: Tensor) -> Tensor:
         """The set of last-layer centroids that an image's patches match, at length 1."""
         count = len(self.layers[-1].pool[self.layers[-1].lasting])
-        return F.normalize(images.new_zeros(len(images), count).scatter_(1, self._matches(-1, images), 1))
+        return F.normalize(
+            images.new_zeros(len(images), count).scatter_(1, self._matches(-1, images), 1)
+        )
 
     def cluster(self, images: Tensor) -> Tensor:
         """The last-layer centroid that matches the middle of the image."""
@@ -98,9 +115,16 @@ class Stam(Learner):
     def _votes(self, depth: int, labelled: Tensor, labels: Tensor) -> Tensor:
         """What each centroid adds to each class's score: nothing, unless it is informative."""
         layer, nearest = self.layers[depth], self._matches(depth, labelled)
-        runs = zip(self._patches(depth, labelled), nearest.split(128 if labelled.is_cuda else 4), strict=True)
+        runs = zip(
+            self._patches(depth, labelled),
+            nearest.split(128 if labelled.is_cuda else 4),
+            strict=True,
+        )
         distances = torch.cat(
-            [layer.distances(run.flatten(0, 1), found.flatten(), layer.lasting) for run, found in runs]
+            [
+                layer.distances(run.flatten(0, 1), found.flatten(), layer.lasting)
+                for run, found in runs
+            ]
         ).view(nearest.shape)
         closeness = (-distances / distances.mean().clamp(min=1e-12)).exp()
         best = labelled.new_zeros(len(labelled), len(layer.pool[layer.lasting]))
@@ -112,7 +136,12 @@ class Stam(Learner):
 
     def sizes(self) -> dict[str, float]:
         lasting = [len(layer.pool[layer.lasting]) for layer in self.layers]
-        return {"clusters": lasting[-1], "centroids": sum(lasting), "updates": 0, "stored_images": 0}
+        return {
+            "clusters": lasting[-1],
+            "centroids": sum(lasting),
+            "updates": 0,
+            "stored_images": 0,
+        }
 
     def pictures(self) -> dict[str, Tensor]:
         sheets = {}

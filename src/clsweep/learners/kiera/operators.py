@@ -12,7 +12,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from clsweep.learners.lanes import WIDTH, add, fma, load, spread, store, where_equal, where_greater
+from clsweep.learners.lanes import (
+    WIDTH,
+    zeros,
+    empty,
+    add,
+    fma,
+    load,
+    spread,
+    store,
+    where_equal,
+    where_greater,
+)
 
 NO_WINNER = -1
 
@@ -63,27 +74,9 @@ class Double(torch.autograd.Function):
 
 
 @numba.njit(cache=True)
-def _empty(*shape: int) -> np.ndarray:
-    """Aligned, since a vector that straddles two cache lines takes twice as long to load."""
-    size = WIDTH
-    for side in shape:
-        size *= side
-    flat = np.empty(size + WIDTH, np.float32)
-    start = -np.intp(flat.ctypes.data // 4) % WIDTH
-    return flat[start : start + size].reshape((*shape, WIDTH))
-
-
-@numba.njit(cache=True)
-def _zeros(*shape: int) -> np.ndarray:
-    array = _empty(*shape)
-    array.ravel()[:] = 0
-    return array
-
-
-@numba.njit(cache=True)
 def _pad(maps: Any) -> np.ndarray:
     blocks, channels, height, width, _ = maps.shape
-    padded = _zeros(blocks, channels, height + 2, width + 2)
+    padded = zeros(blocks, channels, height + 2, width + 2)
     for n, c, y in np.ndindex(blocks, channels, height):
         for x in range(width):
             store(padded, (n, c, y + 1, x + 1), load(maps, (n, c, y, x)))
@@ -95,7 +88,7 @@ def _convolve_pool(padded: Any, kernel: Any, bias: Any) -> tuple[np.ndarray, np.
     """The result, and which of its four positions each cell came from."""
     blocks, inputs, height, width, _ = padded.shape
     shape = (blocks, len(kernel), height // 2 - 1, width // 2 - 1)
-    pooled, winners = _empty(*shape), _empty(*shape)
+    pooled, winners = empty(*shape), empty(*shape)
     for n, row, o in np.ndindex(blocks, shape[2], len(kernel)):
         for column in range(shape[3]):
             a = b = c = d = spread(bias[o])
@@ -126,8 +119,8 @@ def _convolve_pool_back(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     blocks, outputs, rows, columns, _ = gradient.shape
     inputs, zero = padded.shape[1], spread(0)
-    d_kernel, d_bias = _zeros(outputs, inputs, 3, 3), _zeros(outputs)
-    d_padded = _zeros(blocks * to_maps, inputs, 2 * rows + 2, 2 * columns + 2)
+    d_kernel, d_bias = zeros(outputs, inputs, 3, 3), zeros(outputs)
+    d_padded = zeros(blocks * to_maps, inputs, 2 * rows + 2, 2 * columns + 2)
     for n, row, o in np.ndindex(blocks, rows, outputs):
         for column in range(columns):
             g, winner = load(gradient, (n, o, row, column)), load(winners, (n, o, row, column))
@@ -161,7 +154,7 @@ def _convolve_pool_back(
 @numba.njit(cache=True)
 def _double(maps: Any, kernel: Any, bias: Any) -> np.ndarray:
     blocks, inputs, height, width, _ = maps.shape
-    doubled = _empty(blocks, len(bias), 2 * height, 2 * width)
+    doubled = empty(blocks, len(bias), 2 * height, 2 * width)
     for n, y, o in np.ndindex(blocks, 2 * height, len(bias)):
         for column in range(width):
             left = right = spread(bias[o])
@@ -180,8 +173,8 @@ def _double_back(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     blocks, inputs, height, width, _ = maps.shape
     outputs = kernel.shape[1]
-    d_maps = _zeros(blocks, inputs, height, width)
-    d_kernel, d_bias = _zeros(inputs, outputs, 2, 2), _zeros(outputs)
+    d_maps = zeros(blocks, inputs, height, width)
+    d_kernel, d_bias = zeros(inputs, outputs, 2, 2), zeros(outputs)
     for n, y, o in np.ndindex(blocks, 2 * height, outputs):
         for column in range(width):
             left, right = (

@@ -8,7 +8,9 @@ from torch import Tensor
 from clsweep.learners.distances import Ruler, pieces
 
 
-def layer_scores(centroids: Tensor, codes: Tensor, labelled: Tensor, labels: Tensor, sharpness: float) -> Tensor:
+def layer_scores(
+    centroids: Tensor, codes: Tensor, labelled: Tensor, labels: Tensor, sharpness: float
+) -> Tensor:
     """One layer's vote on each of `codes`: (N, labels.max() + 1), summing to 1 over the classes."""
     ruler = Ruler(sharpness * centroids.to(codes.device))
     log_allegiance = _log_allegiance(ruler, sharpness * labelled, labels)

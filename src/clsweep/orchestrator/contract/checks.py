@@ -26,7 +26,11 @@ from clsweep.streams.feed import Feed
 from clsweep.streams.scenarios import Split
 from clsweep.streams.stream import Stream
 
-SHAPES: dict[str, Shape] = {"8x8 grey": (1, 8, 8), "32x32 colour": (3, 32, 32), "28x28 grey": (1, 28, 28)}
+SHAPES: dict[str, Shape] = {
+    "8x8 grey": (1, 8, 8),
+    "32x32 colour": (3, 32, 32),
+    "28x28 grey": (1, 28, 28),
+}
 CLASSES, PER_CLASS = 6, 40
 SCENARIO = Split(batch_size=24, batches_per_task=4)
 
@@ -44,13 +48,27 @@ class Subject:
 
     def loop(self, seed: int = 0) -> Loop:
         random, labels = generator(0, "contract"), np.arange(CLASSES * PER_CLASS) % CLASSES
-        patterns = random.random((CLASSES, *self.shape)) < np.linspace(0.1, 0.9, CLASSES)[:, None, None, None]
-        images = (180 * patterns[labels] + random.integers(0, 76, (len(labels), *self.shape))).astype(np.uint8)
-        names, is_test = tuple(map(str, range(CLASSES))), np.arange(len(labels)) >= 0.8 * len(labels)
-        stream = Stream(Dataset(Folder.at("."), "", self.shape, names, labels, is_test), SCENARIO, seed)
+        patterns = (
+            random.random((CLASSES, *self.shape))
+            < np.linspace(0.1, 0.9, CLASSES)[:, None, None, None]
+        )
+        images = (
+            180 * patterns[labels] + random.integers(0, 76, (len(labels), *self.shape))
+        ).astype(np.uint8)
+        names, is_test = (
+            tuple(map(str, range(CLASSES))),
+            np.arange(len(labels)) >= 0.8 * len(labels),
+        )
+        stream = Stream(
+            Dataset(Folder.at("."), "", self.shape, names, labels, is_test), SCENARIO, seed
+        )
         runtime.seed_globals(self.device, seed, "build")
         learner = self.learner(self.settings, self.shape, seed, self.device)
-        return Loop(learner, Feed(stream, lambda rows: lambda: images[rows]), EvalSettings(labels_per_class=5))
+        return Loop(
+            learner,
+            Feed(stream, lambda rows: lambda: images[rows]),
+            EvalSettings(labels_per_class=5),
+        )
 
 
 def _state(loop: Loop) -> dict[str, Any]:
@@ -61,12 +79,18 @@ def _state(loop: Loop) -> dict[str, Any]:
 def _ending(loop: Loop) -> dict[str, Any]:
     while not loop.is_done:
         loop.step()
-    curves = {f"{p.metric} at batch {p.step}": p.value for p in loop.curves if p.metric != "train_seconds"}
+    curves = {
+        f"{p.metric} at batch {p.step}": p.value for p in loop.curves if p.metric != "train_seconds"
+    }
     return {"state_dict()": _state(loop)["learner"], "metrics": curves}
 
 
-def _where(a: dict[str, Any], b: dict[str, Any], keys: Sequence[str] = ("state_dict()", "metrics")) -> str:
-    return ", ".join(islice((place for key in keys for place in differences(a[key], b[key], key)), 3))
+def _where(
+    a: dict[str, Any], b: dict[str, Any], keys: Sequence[str] = ("state_dict()", "metrics")
+) -> str:
+    return ", ".join(
+        islice((place for key in keys for place in differences(a[key], b[key], key)), 3)
+    )
 
 
 def runs(subject: Subject) -> None:
@@ -78,8 +102,12 @@ def runs(subject: Subject) -> None:
         saving.encode_pictures(loop.learner.pictures())
     if not isinstance(embeddings, Tensor) or embeddings.ndim != 2:
         raise BreachError("embed must give a tensor with one row for each image.")
-    if clusters is not None and (not isinstance(clusters, Tensor) or clusters.ndim != 1 or clusters.is_floating_point()):
-        raise BreachError("cluster must give a tensor with one whole number for each image, or None.")
+    if clusters is not None and (
+        not isinstance(clusters, Tensor) or clusters.ndim != 1 or clusters.is_floating_point()
+    ):
+        raise BreachError(
+            "cluster must give a tensor with one whole number for each image, or None."
+        )
 
 
 def repeats(subject: Subject) -> None:
@@ -99,7 +127,11 @@ def resumes(subject: Subject) -> None:
         resumed.load_state_dict(_state(original), list(original.curves))
         lost = sorted(set(differences(original.learner, resumed.learner, "self")), key=len)[:4]
         if where := _where(expected, _ending(resumed)):
-            hint = f"Loading does not bring back {', '.join(lost)}" if lost else "Something is not saved"
+            hint = (
+                f"Loading does not bring back {', '.join(lost)}"
+                if lost
+                else "Something is not saved"
+            )
             raise BreachError(
                 f"Saved and loaded after {original.position} batches, it ends with other {where}. "
                 f"{hint}: see that state_dict and load_state_dict cover all that learn changes."
@@ -129,7 +161,9 @@ def ignores_labels(subject: Subject) -> None:
     misled = subject.loop()
     misled.evaluator.labels = misled.evaluator.labels ^ 1  # Each task's two classes change places.
     if where := _where(_ending(subject.loop()), _ending(misled), ["state_dict()"]):
-        raise BreachError(f"Other labels for the read-out lead to another {where}. class_scores must keep nothing.")
+        raise BreachError(
+            f"Other labels for the read-out lead to another {where}. class_scores must keep nothing."
+        )
 
 
 PROMISES: dict[str, Callable[[Subject], None]] = {
@@ -149,7 +183,9 @@ def subjects(name: str, settings: Sequence[str], device: str) -> dict[str, Subje
     resolver = Resolver(outline.place, seed=0)
     config = resolver.config(resolver.merge([*outline.layers, outline.overrides]))
     learner = code.load(config.code)
-    built = learner.Settings(**{key: value for key, value in config.learner.items() if key != "name"})
+    built = learner.Settings(
+        **{key: value for key, value in config.learner.items() if key != "name"}
+    )
     found, refusals = {}, []
     for label, shape in SHAPES.items():
         try:
@@ -158,7 +194,9 @@ def subjects(name: str, settings: Sequence[str], device: str) -> dict[str, Subje
         except ValueError as error:
             refusals.append(f"{label}: {error}")
     if not found:
-        raise InputError(f"{name} takes none of the images that it could be checked on ({'; '.join(refusals)}).")
+        raise InputError(
+            f"{name} takes none of the images that it could be checked on ({'; '.join(refusals)})."
+        )
     return found
 
 
@@ -170,8 +208,15 @@ def problem(check: Callable[[Subject], None], subject: Subject) -> str | None:
         return str(breach)
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
-        own = [one for one in frames if "site-packages" not in one.filename and "orchestrator" not in Path(one.filename).parts]
-        return f"{type(error).__name__}: {error}" + (f" ({own[-1].filename}:{own[-1].lineno})" if own else "")
+        own = [
+            one
+            for one in frames
+            if "site-packages" not in one.filename
+            and "orchestrator" not in Path(one.filename).parts
+        ]
+        return f"{type(error).__name__}: {error}" + (
+            f" ({own[-1].filename}:{own[-1].lineno})" if own else ""
+        )
     return None
 
 

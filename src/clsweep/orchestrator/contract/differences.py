@@ -23,7 +23,9 @@ def differences(a: Any, b: Any, place: str, depth: int = 0) -> Iterator[str]:
             yield place
         for number, pair in enumerate(zip(a, b, strict=False)):
             yield from differences(*pair, f"{place}[{number}]", depth + 1)
-    elif type(a) is not type(b) or (isinstance(a, int | float | str | bytes | set) and repr(a) != repr(b)):
+    elif type(a) is not type(b) or (
+        isinstance(a, int | float | str | bytes | set) and repr(a) != repr(b)
+    ):
         yield place
     elif isinstance(a, torch.nn.Module | torch.optim.Optimizer):
         yield from [place] if any(differences(a.state_dict(), b.state_dict(), place)) else []
@@ -33,7 +35,9 @@ def differences(a: Any, b: Any, place: str, depth: int = 0) -> Iterator[str]:
         yield from [place] if a.bit_generator.state != b.bit_generator.state else []
     elif hasattr(a, "__dict__") and not callable(a) and depth < MAX_DEPTH:
         for name in vars(a).keys() | vars(b).keys():
-            yield from differences(vars(a).get(name), vars(b).get(name), f"{place}.{name}", depth + 1)
+            yield from differences(
+                vars(a).get(name), vars(b).get(name), f"{place}.{name}", depth + 1
+            )
 
 
 def _bits(array: Tensor | np.ndarray) -> bytes:

@@ -99,7 +99,7 @@ class _Driver:
                 }
                 for key, one in running.items()
                 if one.report
-            }
+            },
         }
 
     def run(

@@ -27,7 +27,9 @@ def submit(plan: Plan, address: str, on_change: OnChange) -> str:
     folder = shlex.quote(str(plan.folder))
     job_id = job.start(["resume", str(plan.folder), "--address", "auto"])
     deadline = time.monotonic() + START_SECONDS
-    while time.monotonic() < deadline and not (live_claim(plan.folder.root) or {}).get("is_scheduling"):
+    while time.monotonic() < deadline and not (live_claim(plan.folder.root) or {}).get(
+        "is_scheduling"
+    ):
         if (ending := job.ending()) is not None:
             if ending:
                 raise InputError(
@@ -36,5 +38,7 @@ def submit(plan: Plan, address: str, on_change: OnChange) -> str:
                 )
             break
         time.sleep(0.5)
-    say(f"Submitted. Follow it with `clsweep status {folder}`, and stop it with `ray job stop {job_id}`.")
+    say(
+        f"Submitted. Follow it with `clsweep status {folder}`, and stop it with `ray job stop {job_id}`."
+    )
     return job_id

@@ -3,7 +3,16 @@ stream: {dataset: digits, scenario: split, classes_per_task: 2, batch_size: 50}
 eval: {labels_per_class: 20}
 variants:
   curl:
-    stream.batches_per_task: 150
-    learner: {name: curl, encoder: [128, 64], decoder: [64, 64], latent: 8, lr: 3e-3, expansion_wait: 20, expansion_buffer: 30}
+    stream.batches_per_task: 400  # KIERA needs only one pass.
+    learner:
+      name: curl
+      encoder: [256, 128]
+      decoder: [128]
+      latent: 8
+      lr: 3e-3
+      expansion_threshold: -26
+      expansion_wait: 40
+      expansion_buffer: 30
+      replay_loss: smgr
   kiera:
-    learner: {name: kiera, chunk: 100, opening_epochs: 20, nodes: 32}
+    learner: {name: kiera, sharpness: 6}

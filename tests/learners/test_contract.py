@@ -1,0 +1,77 @@
+"""Every built-in learner faces the checks of `clsweep check`, with its defaults and in each mode."""
+
+import pytest
+import torch
+
+from clsweep.learners import BUILTIN
+from clsweep.orchestrator.contract import checks
+from clsweep.orchestrator.trial import saving
+
+CURL = "encoder=[32,16] decoder=[16] latent=4 expansion_wait=1 expansion_buffer=8"
+GROWING = f"{CURL} expansion_threshold=-10"
+KIERA = "chunk=30 opening_epochs=2 nodes=12"
+MODES = [
+    # The stream is short, so these are what make the learners grow, replay and fill up on it.
+    f"curl {GROWING}",
+    f"curl {GROWING} exact=true replay=dynamic replay_loss=smgr embedding=sampled",
+    f"curl {GROWING} replay_period=0.3 minibatch=10 epochs=2 binarise=none",
+    f"curl {CURL} supervised=true",
+    f"kiera {KIERA} extractor=pooling",
+    f"kiera {KIERA} extractor=strided max_clusters=12 max_memory=2",
+    f"kiera {KIERA} extractor=pooling exact=true",
+    "stam short_term=30 consolidation=3",
+    f"dcn {KIERA} extractor=pooling clusters=40 regulariser=lwf",
+    f"dcn {KIERA} extractor=dense regulariser=lwf",
+    f"ae-kmeans {KIERA} regulariser=si",
+]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+
+
+def subjects(learner, device):
+    name, *settings = learner.split()
+    return checks.subjects(name, settings, device)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("shape", ["8x8 grey", "32x32 colour"])
+@pytest.mark.parametrize("learner", [*BUILTIN, *MODES])
+def test_runs_on_any_images(learner, shape, device):
+    assert checks.problem(checks.runs, subjects(learner, device)[shape]) is None
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("promise", checks.PROMISES)
+@pytest.mark.parametrize("learner", [*BUILTIN, *MODES])
+def test_keeps_promise(learner, promise, device):
+    assert checks.problem(checks.PROMISES[promise], subjects(learner, device)["8x8 grey"]) is None
+
+
+def test_the_modes_do_grow_and_replay():
+    def sizes(learner):
+        loop = subjects(learner, "cpu")["8x8 grey"].loop()
+        while not loop.is_done:
+            loop.step()
+        return loop.learner.sizes()
+
+    curl, kiera = sizes(MODES[0]), sizes(f"kiera {KIERA} extractor=dense")
+    assert curl["clusters"] > 3
+    assert curl["updates"] > 12 + 10 * (curl["clusters"] - 1)
+    assert kiera["clusters"] > 10
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("route", [("cuda", "cpu"), ("cpu", "cuda")])
+@pytest.mark.parametrize("learner", MODES)
+def test_a_state_moves_between_devices(learner, route):
+    first, second = (subjects(learner, device)["8x8 grey"].loop() for device in route)
+    for _ in range(7):
+        first.step()
+    second.load_state_dict(saving.decode_state(saving.encode_state(first.state_dict())), [])
+    assert second.learner.sizes() == first.learner.sizes()
+    if "sampled" not in learner and "stam" not in learner:
+        images = torch.rand(20, 1, 8, 8, generator=torch.Generator().manual_seed(0))
+        before, after = (loop.learner.embed(images.to(loop.learner.device)).cpu() for loop in (first, second))
+        assert ((before - after).norm(dim=1) <= 0.05 * before.norm(dim=1)).float().mean() >= 0.8
+    while not second.is_done:
+        second.step()
+    assert "task_accuracy" in second.final_metrics()
