@@ -3,15 +3,10 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
-
-
-FORKS = 4
 
 
 def choose_precision(device: torch.device, exact: bool) -> str:
@@ -73,7 +68,7 @@ class Graphs:
         self, step: Callable[..., Tensor], slots: list[Tensor]
     ) -> tuple[torch.cuda.CUDAGraph, list[Tensor], Tensor]:
         graph, main = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
-        side = _stream(slots[0].device, 0)
+        side = _capture_stream(slots[0].device)
         side.wait_stream(main)
         with cuda_arithmetic(self._precision), torch.cuda.stream(side):
             # CUDA's libraries set themselves up on first use, which a capture cannot hold.
@@ -92,47 +87,9 @@ class Graphs:
 
 
 @cache
-def _stream(device: torch.device, number: int) -> torch.cuda.Stream:
-    """Few and shared by all graphs, since cuBLAS keeps a workspace for each stream that it meets."""
+def _capture_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for all graphs, since cuBLAS keeps a workspace for each stream that it has met."""
     return torch.cuda.Stream(device)
-
-
-def linear(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """`F.linear` for weights that a loss uses once. Call `join_gradients` before using theirs."""
-    if rows.is_cuda and torch.is_grad_enabled() and weight.requires_grad:
-        return _ForkingLinear.apply(rows, weight, bias)
-    return F.linear(rows, weight, bias)
-
-
-_forks: list[tuple[torch.cuda.Stream, Tensor, Tensor]] = []
-"""With the tensors that each reads, whose memory must not be reused until it has joined."""
-
-
-class _ForkingLinear(torch.autograd.Function):
-    """The backward pass does not wait for a layer's own gradients, so they run beside it."""
-
-    @staticmethod
-    def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        ctx.save_for_backward(rows, weight)
-        return F.linear(rows, weight, bias)
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (rows, weight), [gradient] = ctx.saved_tensors, gradients
-        own = []
-        for compute in (lambda: gradient.T @ rows, lambda: gradient.sum(0)):
-            side = _stream(rows.device, 1 + len(_forks) % FORKS)
-            side.wait_stream(torch.cuda.current_stream())
-            _forks.append((side, gradient, rows))
-            with torch.cuda.stream(side):
-                own.append(compute())
-        return gradient @ weight if ctx.needs_input_grad[0] else None, *own
-
-
-def join_gradients() -> None:
-    for side in {fork[0] for fork in _forks}:
-        torch.cuda.current_stream().wait_stream(side)
-    _forks.clear()
 
 
 def to_host(tensor: Tensor) -> Callable[[], np.ndarray]:

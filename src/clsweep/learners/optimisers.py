@@ -15,8 +15,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clsweep.learners.devices import join_gradients
-
 Weights = dict[str, Tensor]
 
 
@@ -36,7 +34,6 @@ class Optimiser(ABC):
         """Take one step down `loss`, moving the named weights or else all."""
         names = names or list(self.weights)
         gradients = torch.autograd.grad(loss, [self.working[name] for name in names])
-        join_gradients()
         self.step(dict(zip(names, gradients, strict=True)))
 
     def step(self, gradients: Weights) -> None:

@@ -13,7 +13,6 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from clsweep.learners.curl.settings import CurlSettings
-from clsweep.learners.devices import linear
 from clsweep.learners.optimisers import Weights
 
 PER_COMPONENT = ("y.weight", "y.bias", "z.weight", "z.bias", "prior.weight")
@@ -55,7 +54,7 @@ def _perceptron(w: Weights, network: str, rows: Tensor) -> Tensor:
     depth = 0
     while (weight := w.get(f"{network}.{depth}.weight")) is not None:
         inputs = rows.relu_() if depth else rows.to(weight.dtype)
-        rows = linear(inputs, weight, w[f"{network}.{depth}.bias"])
+        rows = F.linear(inputs, weight, w[f"{network}.{depth}.bias"])
         depth += 1
     return rows
 
@@ -63,8 +62,8 @@ def _perceptron(w: Weights, network: str, rows: Tensor) -> Tensor:
 def infer(w: Weights, x: Tensor) -> tuple[Tensor, Tensor]:
     """log q(y|x) as (N, K), and the Gaussians q(z|x, y) as (N, K, 2Z)."""
     hidden = _perceptron(w, "encoder", x).relu_()
-    log_q = linear(hidden.to(w["y.weight"].dtype), w["y.weight"], w["y.bias"]).log_softmax(1)
-    heads = linear(hidden, w["z.weight"].flatten(0, 1), w["z.bias"].flatten())
+    log_q = F.linear(hidden.to(w["y.weight"].dtype), w["y.weight"], w["y.bias"]).log_softmax(1)
+    heads = F.linear(hidden, w["z.weight"].flatten(0, 1), w["z.bias"].flatten())
     return log_q, heads.unflatten(1, w["z.bias"].shape)
 
 

@@ -74,7 +74,7 @@ def tune_for_ever(
             search_alg=_Jobs(jobs, shards),
             num_samples=-1,
             reuse_actors=True,
-            trial_dirname_creator=lambda trial: "trial",
+            trial_dirname_creator=lambda trial: trial.trial_id,
         ),
         run_config=tune.RunConfig(
             name="clsweep",
