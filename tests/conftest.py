@@ -5,6 +5,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+from tests.helpers import Orders
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
@@ -41,3 +43,24 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("cuda") and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip("no GPU"))
+
+
+@pytest.fixture
+def orders(tmp_path, monkeypatch):
+    folder = tmp_path / "orders"
+    folder.mkdir()
+    monkeypatch.setenv("PROBE_ORDERS", str(folder))
+    return Orders(folder)
+
+
+@pytest.fixture
+def no_mirror(monkeypatch):
+    """For tests that are not about MLflow, whose process takes seconds to start."""
+
+    class Absent:
+        def __init__(self, *_, **__):
+            pass
+
+        changed = finish = abandon = __init__
+
+    monkeypatch.setattr("clsweep.orchestrator.driver.run.Follower", Absent)
