@@ -1,6 +1,6 @@
 """Load a finished trial, and embed and cluster image files with it.
 
-    python examples/embed.py sweeps/demo "kiera seed=0" one.png two.png
+python examples/embed.py sweeps/demo "kiera seed=0" one.png two.png
 """
 
 import sys

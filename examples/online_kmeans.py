@@ -1,7 +1,7 @@
 """A learner of your own: k-means on the codes of a small autoencoder.
 
-    clsweep check examples/online_kmeans.py:OnlineKmeans
-    clsweep run examples/own_learner.yaml
+clsweep check examples/online_kmeans.py:OnlineKmeans
+clsweep run examples/own_learner.yaml
 """
 
 import math

@@ -27,7 +27,13 @@ SMALL_CURL = {
     "expansion_wait": 2,
     "expansion_buffer": 20,
 }
-SMALL_KIERA = {"name": "kiera", "extractor": "pooling", "chunk": 40, "opening_epochs": 2, "nodes": 12}
+SMALL_KIERA = {
+    "name": "kiera",
+    "extractor": "pooling",
+    "chunk": 40,
+    "opening_epochs": 2,
+    "nodes": 12,
+}
 
 
 def sweep(file="sweep.yaml", learner=None, **keys):
@@ -35,7 +41,12 @@ def sweep(file="sweep.yaml", learner=None, **keys):
     shutil.copy(PROBE, Path(file).with_name("probe.py"))
     plain = {
         "seeds": 2,
-        "stream": {"dataset": "digits", "classes_per_task": 5, "batch_size": 20, "batches_per_task": 6},
+        "stream": {
+            "dataset": "digits",
+            "classes_per_task": 5,
+            "batch_size": 20,
+            "batches_per_task": 6,
+        },
         "eval": {"labels_per_class": 5},
         "learner": {"name": "probe.py:Probe"} | (learner or {}),
     }
@@ -55,7 +66,11 @@ def run_here(file, *more, out="out"):
 
 def command(*arguments, timeout=300, **options):
     return subprocess.run(
-        [sys.executable, "-m", "clsweep", *map(str, arguments)], capture_output=True, text=True, timeout=timeout, **options
+        [sys.executable, "-m", "clsweep", *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        **options,
     )
 
 
@@ -63,7 +78,11 @@ def command(*arguments, timeout=300, **options):
 def started(*arguments, log="driver.log", **options):
     with Path(log).open("a") as output:
         process = subprocess.Popen(
-            [sys.executable, "-m", "clsweep", *map(str, arguments)], stdout=output, stderr=output, start_new_session=True, **options
+            [sys.executable, "-m", "clsweep", *map(str, arguments)],
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+            **options,
         )
     try:
         yield process
@@ -83,7 +102,9 @@ def states(folder="out"):
 def outcome(folder):
     """Every final metric and every point of every curve, but for timings."""
     tables = clsweep.results(folder, per_seed=True), clsweep.curves(folder)
-    return [row for table in tables for row in table.to_pylist() if row["metric"] != "train_seconds"]
+    return [
+        row for table in tables for row in table.to_pylist() if row["metric"] != "train_seconds"
+    ]
 
 
 def wait_for(condition, seconds=120):
@@ -132,7 +153,11 @@ class Orders:
     def learnt(self, seed=None):
         """The batches that probes have begun to learn, in order."""
         trace = self.folder / "trace"
-        pairs = [tuple(map(int, line.split())) for line in trace.read_text().splitlines()] if trace.exists() else []
+        pairs = (
+            [tuple(map(int, line.split())) for line in trace.read_text().splitlines()]
+            if trace.exists()
+            else []
+        )
         return pairs if seed is None else [batch for own, batch in pairs if own == seed]
 
 
@@ -152,13 +177,23 @@ def mlflow_runs(uri, name="sweep"):
 def assert_mirrored(folder, uri=None, name="sweep"):
     """One run for each trial, finished, with each point of its curves once."""
     client, runs = mlflow_runs(uri or folder, name)
-    assert sorted(run.data.tags["trial_id"] for run in runs) == sorted(t["id"] for t in status(folder))
+    assert sorted(run.data.tags["trial_id"] for run in runs) == sorted(
+        t["id"] for t in status(folder)
+    )
     points = clsweep.curves(folder).to_pylist()
     for run in runs:
         assert run.info.status == "FINISHED"
         config, seed = run.data.tags["config"], int(run.data.tags["seed"])
-        own = [(p["metric"], p["step"], p["value"]) for p in points if (p["config"], p["seed"]) == (config, seed)]
-        logged = [(key, m.step, m.value) for key in run.data.metrics for m in client.get_metric_history(run.info.run_id, key)]
+        own = [
+            (p["metric"], p["step"], p["value"])
+            for p in points
+            if (p["config"], p["seed"]) == (config, seed)
+        ]
+        logged = [
+            (key, m.step, m.value)
+            for key in run.data.metrics
+            for m in client.get_metric_history(run.info.run_id, key)
+        ]
         assert sorted(logged) == sorted(own)
 
 
@@ -169,4 +204,6 @@ def free_port():
 
 
 def random_images(count=60, shape=(8, 8), classes=3):
-    return np.random.default_rng(0).integers(0, 256, (count, *shape), np.uint8), np.arange(count) % classes
+    return np.random.default_rng(0).integers(0, 256, (count, *shape), np.uint8), np.arange(
+        count
+    ) % classes

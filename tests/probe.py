@@ -30,7 +30,9 @@ class Probe(Learner):
         folder = Path(os.environ["PROBE_ORDERS"])
         with (folder / "trace").open("a") as trace:
             print(self.seed, self.batches, file=trace)
-        files = [folder / f"{seed}-{batch}" for seed in (self.seed, "*") for batch in (self.batches, "*")]
+        files = [
+            folder / f"{seed}-{batch}" for seed in (self.seed, "*") for batch in (self.batches, "*")
+        ]
         file = next((file for file in files if file.exists()), None)
         order, _, detail = file.read_text().partition(" ") if file else ("", "", "")
         if order == "kill":

@@ -36,19 +36,30 @@ def change_in_reconstructions(digits, kind, **settings):
     learner, seen = build(kind, **settings), []
     for label in (0, 1):
         teach(learner, images[labels == label])
-        seen.append(reconstruct(learner.extractor, learner.extractor.sgd.weights, learner.layer.weights, images[labels == 0]))
+        seen.append(
+            reconstruct(
+                learner.extractor,
+                learner.extractor.sgd.weights,
+                learner.layer.weights,
+                images[labels == 0],
+            )
+        )
     return float((seen[1] - seen[0]).square().mean())
 
 
 @pytest.mark.parametrize("kind", [Dcn, AeKmeans])
-@pytest.mark.parametrize(("regulariser", "off"), [("lwf", {"lwf_strength": 0}), ("si", {"si_strength": (0, 0)})])
+@pytest.mark.parametrize(
+    ("regulariser", "off"), [("lwf", {"lwf_strength": 0}), ("si", {"si_strength": (0, 0)})]
+)
 def test_a_penalty_holds_the_first_task_in_place(digits, kind, regulariser, off):
     held = change_in_reconstructions(digits, kind, regulariser=regulariser)
     assert held < 0.7 * change_in_reconstructions(digits, kind, regulariser=regulariser, **off)
 
 
 def test_si_at_no_strength_is_the_plain_learner(digits):
-    assert change_in_reconstructions(digits, Dcn, regulariser="si", si_strength=(0, 0)) == change_in_reconstructions(digits, Dcn)
+    assert change_in_reconstructions(
+        digits, Dcn, regulariser="si", si_strength=(0, 0)
+    ) == change_in_reconstructions(digits, Dcn)
 
 
 def test_si_weighs_a_weight_by_the_loss_that_its_moves_saved():
@@ -64,7 +75,7 @@ def test_si_weighs_a_weight_by_the_loss_that_its_moves_saved():
 
 def test_dcns_clustering_loss_draws_codes_to_centroids(digits):
     def gap(weight):
-        learner = build(Dcn, clustering_weight=weight, opening_epochs=5)
+        learner = build(Dcn, extractor="dense", clustering_weight=weight, opening_epochs=5)
         teach(learner, digits[0][:200])
         teach(learner, digits[0][200:400])
         return Ruler(learner.centroids).gaps(learner.embed(digits[0][200:400])).mean()
@@ -96,7 +107,10 @@ def show(memory, *values):
 def test_a_matched_centroid_moves_once_towards_its_closest_patch(memory):
     assert show(memory, 3.0, 1.0) == 0
     assert memory.pool[:, 0].tolist() == pytest.approx([0.1, 10, 20])
-    assert (memory.ledger[:, MATCHES].tolist(), memory.ledger[:, AGE].tolist()) == ([1, 0, 0], [0, 1, 1])
+    assert (memory.ledger[:, MATCHES].tolist(), memory.ledger[:, AGE].tolist()) == (
+        [1, 0, 0],
+        [0, 1, 1],
+    )
 
 
 def test_a_novel_patch_takes_the_least_recently_used_slot(memory):

@@ -70,7 +70,9 @@ def test_a_state_moves_between_devices(learner, route):
     assert second.learner.sizes() == first.learner.sizes()
     if "sampled" not in learner and "stam" not in learner:
         images = torch.rand(20, 1, 8, 8, generator=torch.Generator().manual_seed(0))
-        before, after = (loop.learner.embed(images.to(loop.learner.device)).cpu() for loop in (first, second))
+        before, after = (
+            loop.learner.embed(images.to(loop.learner.device)).cpu() for loop in (first, second)
+        )
         assert ((before - after).norm(dim=1) <= 0.05 * before.norm(dim=1)).float().mean() >= 0.8
     while not second.is_done:
         second.step()

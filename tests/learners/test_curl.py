@@ -17,7 +17,12 @@ CPU, SHAPE, N, K, Z = torch.device("cpu"), (1, 8, 8), 40, 6, 4
 
 
 def curl(**settings):
-    return Curl(CurlSettings(**{"encoder": (48, 24), "decoder": (32,), "latent": Z} | settings), SHAPE, 0, CPU)
+    return Curl(
+        CurlSettings(**{"encoder": (48, 24), "decoder": (32,), "latent": Z} | settings),
+        SHAPE,
+        0,
+        CPU,
+    )
 
 
 def randn(*shape, seed=0):
@@ -56,7 +61,9 @@ def by_hand(weights, x, noise):
             mean, sd = gaussian(w["z.weight"][k] @ hidden + w["z.bias"][k])
             prior_mean, prior_sd = gaussian(w["prior.weight"][k] + w["prior.bias"])
             logits = layer("decoder.1", layer("decoder.0", mean + sd * noise[n, k].numpy()).clip(0))
-            kl = np.log(prior_sd / sd) + (sd**2 + (mean - prior_mean) ** 2) / (2 * prior_sd**2) - 0.5
+            kl = (
+                np.log(prior_sd / sd) + (sd**2 + (mean - prior_mean) ** 2) / (2 * prior_sd**2) - 0.5
+            )
             bracket[n, k] = special.log_expit(np.where(image, logits, -logits)).sum() - kl.sum()
     return log_q, bracket
 
@@ -77,15 +84,23 @@ def test_the_supervised_loss_is_equation_4(trained):
 
 
 def test_the_written_out_gradient_is_the_derivative():
-    logits, x = (4 * randn(3, 2, 5)).double().requires_grad_(), randn(3, 1, 5, seed=1).double().sigmoid()
+    logits, x = (
+        (4 * randn(3, 2, 5)).double().requires_grad_(),
+        randn(3, 1, 5, seed=1).double().sigmoid(),
+    )
     assert torch.autograd.gradcheck(model._Bernoulli.apply, (logits, x))
 
 
 def flat_gradient(loss, weights):
-    return torch.cat([g.float().flatten() for g in torch.autograd.grad(loss, list(weights.values()))])
+    return torch.cat(
+        [g.float().flatten() for g in torch.autograd.grad(loss, list(weights.values()))]
+    )
 
 
-@pytest.mark.parametrize(("dtype", "loss_tolerance", "tolerance"), [(torch.float32, 1e-3, 0.01), (torch.bfloat16, 5e-3, 0.05)])
+@pytest.mark.parametrize(
+    ("dtype", "loss_tolerance", "tolerance"),
+    [(torch.float32, 1e-3, 0.01), (torch.bfloat16, 5e-3, 0.05)],
+)
 def test_the_fast_path_is_the_exact_one_in_expectation(trained, dtype, loss_tolerance, tolerance):
     weights, x = trained
     noise, draws = randn(N, K, Z), 400
@@ -93,7 +108,10 @@ def test_the_fast_path_is_the_exact_one_in_expectation(trained, dtype, loss_tole
     loss = model.elbo(exact, x, noise)[0].mean()
     gradient = flat_gradient(loss, exact)
 
-    fast = {n: w.to(dtype if n.startswith(("enc", "dec", "z.")) else w.dtype).clone().requires_grad_() for n, w in weights.items()}
+    fast = {
+        n: w.to(dtype if n.startswith(("enc", "dec", "z.")) else w.dtype).clone().requires_grad_()
+        for n, w in weights.items()
+    }
     q = model.infer(fast, x)[0].exp().detach().numpy()
     losses, gradients = [], []
     for offset in (np.arange(draws) + 0.5) / draws:
@@ -124,13 +142,35 @@ def test_expansion_does_not_see_which_pairs_were_drawn(trained):
     assert all(torch.equal(result[1], results[0][1]) for result in results)
 
 
-def test_expansion_sees_nearly_the_exact_elbo(trained):
+def test_expansion_scores_the_pairs_left_to_chance_as_the_likeliest(trained):
     noise = randn(N, K, Z)
-    exact, q = model.elbo(*trained, noise)
-    pairs = sparse.choose_pairs(q.numpy(), 0.5)[0]
+    log_q, bracket = by_hand(*trained, noise)
+    q = np.exp(log_q)
+    pairs, _, certain = sparse.choose_pairs(q.astype(np.float32), 0.5)
+    scores = bracket[range(N), q.argmax(1)].repeat(K)
+    scores[pairs[: N + certain]] = bracket.ravel()[pairs[: N + certain]]
+    expected = (q * scores.reshape(N, K)).sum(1) - stats.entropy(q, np.ones(K) / K, axis=1)
     steady = sparse.sparse_elbo(*trained, noise.flatten(0, 1)[pairs], 0.5)[1]
-    spread_of_z = (model.elbo(*trained, randn(N, K, Z, seed=1))[0] - exact).abs().mean()
-    assert (steady - exact).abs().mean() < spread_of_z
+    assert steady.numpy() == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.slow
+def test_on_mnist_expansion_is_nearer_the_exact_elbo_than_another_draw_of_z_is(real_data):
+    dataset = prepare(DataSettings(dataset=str(real_data / "mnist")))
+    images = torch.tensor(Shard(dataset).images) / 255
+    learner = Curl(CurlSettings(expansion_threshold=-150, expansion_wait=40), dataset.shape, 0, CPU)
+    for label in range(3):
+        learner.begin_task(300, 30_000)
+        for batch in images[dataset.labels == label][:6000].split(100) * 5:
+            learner.learn(batch)
+    assert learner.components >= 10
+    # Most of these are of classes yet to come, as the images that lead to an expansion are.
+    x, noise = images[-1000:].flatten(1).round(), randn(2, 1000, learner.components, 32)
+    (exact, _), (again, _) = (model.elbo(learner.adam.weights, x, one) for one in noise)
+    with torch.no_grad():
+        pairs = sparse.choose_pairs(model.infer(learner.adam.working, x)[0].exp().numpy(), 0.5)[0]
+        steady = sparse.sparse_elbo(learner.adam.working, x, noise[0].flatten(0, 1)[pairs], 0.5)[1]
+    assert (steady - exact).abs().mean() < (again - exact).abs().mean()
 
 
 def test_a_cpu_without_bfloat16_gets_float32(monkeypatch):
@@ -141,7 +181,9 @@ def test_a_cpu_without_bfloat16_gets_float32(monkeypatch):
 
 
 def test_poor_images_wait_then_come_as_the_newest_whole_minibatches():
-    poor = PoorImages(CurlSettings(expansion_threshold=-5, expansion_wait=2, expansion_buffer=5), SHAPE)
+    poor = PoorImages(
+        CurlSettings(expansion_threshold=-5, expansion_wait=2, expansion_buffer=5), SHAPE
+    )
     elbo = np.array([-9, -1, -9, -9])
     found = [poor.observe(torch.arange(4) + 10 * step, elbo) for step in range(7)]
     assert [len(one) for one in found] == [0, 0, 0, 1, 0, 0, 0]
@@ -154,7 +196,10 @@ def test_the_adaptive_threshold_answers_a_change_at_any_scale(scale):
     poor, random = PoorImages(CurlSettings(expansion_wait=0), SHAPE), np.random.default_rng(0)
 
     def expansions(mean, steps):
-        return sum(bool(poor.observe(torch.zeros(100), scale * random.normal(mean, 1, 100))) for _ in range(steps))
+        return sum(
+            bool(poor.observe(torch.zeros(100), scale * random.normal(mean, 1, 100)))
+            for _ in range(steps)
+        )
 
     assert expansions(-20, steps=300) == 0
     assert expansions(-23, steps=5) >= 1
@@ -194,7 +239,9 @@ def test_it_stops_growing_at_the_cap_and_says_so(digits):
     ],
 )
 def test_snapshots_fall_when_due_and_then_every_other_update_is_generated(digits, settings, due):
-    learner = curl(expansion_threshold=-1, expansion_wait=8, expansion_buffer=N, expansion_passes=0, **settings)
+    learner = curl(
+        expansion_threshold=-1, expansion_wait=8, expansion_buffer=N, expansion_passes=0, **settings
+    )
     taken = []
     for batch in range(30):
         if batch % 10 == 0:
@@ -233,7 +280,9 @@ def test_replay_keeps_supervised_classes_that_are_otherwise_forgotten(digits):
 def test_smgr_trains_generated_images_on_their_components(digits, monkeypatch):
     def constrained_updates(replay_loss):
         learner, calls = curl(replay_loss=replay_loss, components=3), []
-        monkeypatch.setattr(model, "constrained_elbo", lambda *given: calls.append(1) or real(*given))
+        monkeypatch.setattr(
+            model, "constrained_elbo", lambda *given: calls.append(1) or real(*given)
+        )
         for _ in range(3):
             learner.begin_task(1, N)
             learner.learn(digits[0][:N])

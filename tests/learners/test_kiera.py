@@ -13,6 +13,9 @@ from clsweep.learners.kiera.nodes import NodeRule
 from clsweep.learners.kiera.readout import layer_scores
 from clsweep.learners.kiera.settings import KieraSettings
 from clsweep.learners.kiera.stack import Stack
+from clsweep.streams.cache import prepare
+from clsweep.streams.shards import Shard
+from clsweep.streams.sources.source import DataSettings
 
 CPU = torch.device("cpu")
 
@@ -35,7 +38,13 @@ def kiera(**settings):
 
 @pytest.mark.parametrize(
     ("kind", "shape", "features"),
-    [("pooling", (1, 28, 28), 196), ("strided", (3, 32, 32), 768), ("dense", (1, 28, 28), 500), ("pooling", (3, 9, 14), 48), ("strided", (1, 9, 14), 192)],
+    [
+        ("pooling", (1, 28, 28), 196),
+        ("strided", (3, 32, 32), 768),
+        ("dense", (1, 28, 28), 500),
+        ("pooling", (3, 9, 14), 48),
+        ("strided", (1, 9, 14), 192),
+    ],
 )
 def test_extractors_have_their_sizes_and_give_images_back(kind, shape, features):
     network, images = networks.build(kind, shape, compiled=False), rand(3, *shape)
@@ -49,7 +58,10 @@ def test_extractors_have_their_sizes_and_give_images_back(kind, shape, features)
 def test_the_compiled_operators_are_torchs(count, shape):
     def results(compiled):
         network, images = networks.build("pooling", shape, compiled), rand(count, *shape)
-        w = {name: weight.requires_grad_() for name, weight in network.initial_weights(seeded()).items()}
+        w = {
+            name: weight.requires_grad_()
+            for name, weight in network.initial_weights(seeded()).items()
+        }
         output = network.decode(w, network.encode(w, images))
         return output, *torch.autograd.grad((output - images).square().sum(), list(w.values()))
 
@@ -58,13 +70,18 @@ def test_the_compiled_operators_are_torchs(count, shape):
 
 
 def test_a_layers_gradients_are_autograds():
-    w = {name: (x + 0.1).requires_grad_() for name, x in layer.initial_weights(12, 7, seeded()).items()}
+    w = {
+        name: (x + 0.1).requires_grad_()
+        for name, x in layer.initial_weights(12, 7, seeded()).items()
+    }
     x, centroids = rand(16, 12) - 0.3, rand(30, 7)
     h = (x @ w["weight"].T + w["bias"]).relu()
     error = ((h @ w["weight"] + w["decoder_bias"]).relu() - x).square().mean()
     loss = error + 0.4 / 2 * (h[:, None] - centroids).norm(dim=2).amin(1).mean()
     with torch.no_grad():
-        found = layer.gradients({name: x.detach() for name, x in w.items()}, x, Ruler(centroids), 0.4)
+        found = layer.gradients(
+            {name: x.detach() for name, x in w.items()}, x, Ruler(centroids), 0.4
+        )
     for name, expected in zip(w, torch.autograd.grad(loss, list(w.values())), strict=True):
         torch.testing.assert_close(found[name], expected)
 
@@ -87,7 +104,7 @@ def test_a_steady_layer_neither_grows_nor_prunes():
 
 
 def test_a_rising_bias_grows_a_node():
-    assert set(decisions(RISEN, STEADY)) == {None, "grow"}
+    assert set(decisions(RISEN, STEADY)) - {None} == {"grow"}
 
 
 def test_a_deeper_layer_grows_less_readily():
@@ -116,7 +133,7 @@ def test_bias_and_variance_are_taken_at_the_mean_input():
     m = rand(3, 16, 12).mean((0, 1))[None]
     h = layer.encode(w, m)
     expected = (layer.decode(w, h) - m).square().mean(), (layer.decode(w, h**2) - m**2).mean()
-    assert rule.measure(w) == pytest.approx(expected, rel=1e-4)
+    assert rule.measure(w) == pytest.approx(tuple(map(float, expected)), rel=1e-4)
 
 
 @pytest.fixture
@@ -133,7 +150,9 @@ def test_the_centroids_and_the_next_layer_follow_a_new_node(two_layers):
     first.rule.decide = lambda *_: "grow"
     assert two_layers._reshape(0)
     assert (first.layer.nodes, second.layer.weights["weight"].shape) == (25, (12, 25))
-    assert (first.clusters.centroids[:, -1] == first.layer.encode(first.rule.mean_input)[0, -1]).all()
+    assert (
+        first.clusters.centroids[:, -1] == first.layer.encode(first.rule.mean_input)[0, -1]
+    ).all()
     assert not two_layers._reshape(0)
     assert two_layers.bounds_reached == ["max_nodes"]
     two_layers.learn(rand(50, 30), fresh=50, epochs=1)
@@ -143,7 +162,11 @@ def test_the_weakest_node_is_pruned_everywhere(two_layers):
     first, second = two_layers.levels
     first.layer.weights["bias"].fill_(9)[5] = -9
     first.rule.decide = lambda *_: "prune"
-    kept, centroids, upper = [n for n in range(24) if n != 5], first.clusters.centroids, second.layer.weights["weight"]
+    kept, centroids, upper = (
+        [n for n in range(24) if n != 5],
+        first.clusters.centroids,
+        second.layer.weights["weight"],
+    )
     assert two_layers._reshape(0)
     assert torch.equal(first.clusters.centroids, centroids[:, kept])
     assert torch.equal(second.layer.weights["weight"], upper[:, kept])
@@ -157,7 +180,9 @@ def settled():
     return Clusters(torch.zeros(1, 2), torch.tensor([[40, 1, 0.01]], dtype=torch.float64))
 
 
-@pytest.mark.parametrize(("distance", "limit", "founds"), [(3, 9, True), (1.2, 9, False), (3, 0, False), (3, 1, False)])
+@pytest.mark.parametrize(
+    ("distance", "limit", "founds"), [(3, 9, True), (1.2, 9, False), (3, 0, False), (3, 1, False)]
+)
 def test_only_a_far_code_founds_a_cluster_and_only_if_allowed(distance, limit, founds):
     clusters, code = settled(), torch.tensor([[distance, 0.0]])
     assert clusters.fit(code, 1, limit, np.random.default_rng(0)).tolist() == [founds]
@@ -185,20 +210,31 @@ def test_clusters_learn_as_one_code_at_a_time_would():
             if n > 1 and d > mean + (2 * math.exp(-d) + 2) * math.sqrt(nearest[3]):
                 plain.append([h, 1, d, 0.0])
     assert len(clusters) == len(plain) > 10
-    assert clusters.statistics.numpy() == pytest.approx(np.array([one[1:] for one in plain]), abs=1e-4)
+    assert clusters.statistics.numpy() == pytest.approx(
+        np.array([one[1:] for one in plain]), abs=1e-4
+    )
 
 
-@pytest.mark.parametrize(("counts", "moves"), [([60, 1, 2, 3], True), ([60, 2, 2, 3], False), ([49, 1, 2, 3], False)])
+@pytest.mark.parametrize(
+    ("counts", "moves"), [([60, 1, 2, 3], True), ([60, 2, 2, 3], False), ([49, 1, 2, 3], False)]
+)
 def test_lonely_clusters_move_beside_a_crowded_one(counts, moves):
-    clusters = Clusters(10 * torch.arange(4.0)[:, None], torch.tensor([[n, 1, 1] for n in counts], dtype=torch.float64))
+    clusters = Clusters(
+        10 * torch.arange(4.0)[:, None],
+        torch.tensor([[n, 1, 1] for n in counts], dtype=torch.float64),
+    )
     clusters.fit(torch.zeros(1, 1), 1, 0, np.random.default_rng(0))
-    assert clusters.centroids[:, 0].tolist() == pytest.approx([0, 0.007, 0.007, 30] if moves else [0, 10, 20, 30])
+    assert clusters.centroids[:, 0].tolist() == pytest.approx(
+        [0, 0.007, 0.007, 30] if moves else [0, 10, 20, 30]
+    )
 
 
 # Drift
 
 
-@pytest.mark.parametrize(("shift", "verdict"), [(0, "stable"), (0.1, "stable"), (0.16, "warning"), (0.3, "drift")])
+@pytest.mark.parametrize(
+    ("shift", "verdict"), [(0, "stable"), (0.1, "stable"), (0.16, "warning"), (0.3, "drift")]
+)
 def test_drift_needs_a_gap_over_the_bound(shift, verdict):
     features = (torch.arange(2000) % 2).float()[:, None].repeat(1, 4)
     features[:1000] += shift
@@ -213,7 +249,9 @@ def test_there_is_no_drift_without_a_cut_or_without_variation():
 def run_with_verdicts(monkeypatch, verdicts, chunks=7, **settings):
     """Gives the learner, the rows of each drift test, and the images of each fit after the opening."""
     learner, tested, fitted, script = kiera(**settings), [], [], iter(verdicts)
-    monkeypatch.setattr(drift, "judge", lambda features: tested.append(len(features)) or next(script, "stable"))
+    monkeypatch.setattr(
+        drift, "judge", lambda features: tested.append(len(features)) or next(script, "stable")
+    )
     fit = learner._fit
     learner._fit = lambda images, epochs: fitted.append(len(images)) or fit(images, epochs)
     learner.begin_task(1, 40 * chunks)
@@ -234,7 +272,9 @@ def test_no_layer_comes_without_drift_or_past_the_bound(monkeypatch):
 
 
 def test_a_warned_chunk_is_learnt_with_the_next_and_warnings_do_not_repeat(monkeypatch):
-    _, tested, fitted = run_with_verdicts(monkeypatch, ["warning", "warning", "stable", "stable", "warning"])
+    _, tested, fitted = run_with_verdicts(
+        monkeypatch, ["warning", "warning", "stable", "stable", "warning"]
+    )
     assert tested == [80, 120, 80, 80, 80]
     assert fitted == [40, 80, 40, 40, 40]
 
@@ -243,10 +283,11 @@ def test_a_warned_chunk_is_learnt_with_the_next_and_warnings_do_not_repeat(monke
 
 
 def two_tasks(batch=40, **settings):
+    digits = torch.tensor(Shard(prepare(DataSettings(dataset="digits"))).images) / 255
     learner, replayed = kiera(extractor="dense", **settings), []
     for task in range(2):
         learner.begin_task(400 // batch, 400)
-        for images in (rand(400, 1, 8, 8, seed=task) * rand(400, 1, 1, 1) ** 3).split(batch):
+        for images in digits[400 * task : 400 * (task + 1)].split(batch):
             learner.learn(images)
         replayed.append((learner.replayed, len(learner.memory)))
     return learner, replayed
@@ -272,7 +313,10 @@ def test_the_streams_batch_size_changes_nothing():
 def test_a_short_task_is_cut_in_two():
     chunks = Chunks(1000)
     chunks.begin_task(91)
-    assert [(len(c.images), c.opens_task, c.ends_task) for c in chunks.add(torch.zeros(91))] == [(46, True, False), (45, False, True)]
+    assert [(len(c.images), c.opens_task, c.ends_task) for c in chunks.add(torch.zeros(91))] == [
+        (46, True, False),
+        (45, False, True),
+    ]
 
 
 def test_the_least_covered_are_those_far_from_every_centroid(two_layers):

@@ -10,12 +10,19 @@ SGD = {"lr": 0.01, "momentum": 0.95, "weight_decay": 5e-3}
 @pytest.mark.parametrize("rounded", [[], ["w"]])
 @pytest.mark.parametrize(
     ("ours", "theirs", "settings"),
-    [(Adam, torch.optim.Adam, {"lr": 0.01}), (Sgd, torch.optim.SGD, SGD), (Sgd, torch.optim.SGD, SGD | {"momentum": 0.0})],
+    [
+        (Adam, torch.optim.Adam, {"lr": 0.01}),
+        (Sgd, torch.optim.SGD, SGD),
+        (Sgd, torch.optim.SGD, SGD | {"momentum": 0.0}),
+    ],
 )
 def test_steps_are_torchs(ours, theirs, settings, rounded):
     random = torch.Generator().manual_seed(0)
     weight = torch.randn(7, 33, generator=random)
-    optimiser, expected = ours({"w": weight.clone()}, rounded=rounded, **settings), weight.requires_grad_()
+    optimiser, expected = (
+        ours({"w": weight.clone()}, rounded=rounded, **settings),
+        weight.requires_grad_(),
+    )
     reference = theirs([expected], **settings)
     for _ in range(30):
         gradient = torch.randn(7, 33, generator=random).to(optimiser.working["w"].dtype)
@@ -28,7 +35,10 @@ def test_steps_are_torchs(ours, theirs, settings, rounded):
 
 @pytest.mark.parametrize(("points", "references"), [(1, 1), (16, 6), (37, 101)])
 def test_a_ruler_agrees_with_float64_far_from_the_origin(points, references):
-    a, b = (1000 + torch.rand(n, 9, generator=torch.Generator().manual_seed(n + s)) for s, n in enumerate((points, references)))
+    a, b = (
+        1000 + torch.rand(n, 9, generator=torch.Generator().manual_seed(n + s))
+        for s, n in enumerate((points, references))
+    )
     expected = torch.cdist(a.double(), b.double())
     assert torch.equal(Ruler(b).nearest(a), expected.argmin(1))
     torch.testing.assert_close(Ruler(b).distances(a), expected.float(), atol=1e-4, rtol=0)

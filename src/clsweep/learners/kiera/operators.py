@@ -14,15 +14,15 @@ from torch.nn import functional as F
 
 from clsweep.learners.lanes import (
     WIDTH,
-    zeros,
-    empty,
     add,
+    empty,
     fma,
     load,
     spread,
     store,
     where_equal,
     where_greater,
+    zeros,
 )
 
 NO_WINNER = -1

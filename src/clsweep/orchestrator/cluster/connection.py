@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import socket
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,9 @@ def connect(address: str | None, scratch: Path) -> None:
     namespace = f"clsweep-{secrets.token_hex(8)}"
     if address:
         try:
+            if address != "auto":  # Ray would knock for minutes.
+                host, _, port = address.rpartition(":")
+                socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
             ray.init(address, namespace=namespace)
         except Exception as error:
             cause = str(error).strip().splitlines()[0]
@@ -30,8 +34,20 @@ def connect(address: str | None, scratch: Path) -> None:
     (scratch / BOOTSTRAP).write_text("{}")
     home = str(Path.home())
     os.environ.update(HOME=str(scratch), CLSWEEP_HOME=home)
-    ray.init("local", namespace=namespace, include_dashboard=False, _temp_dir=str(scratch))
+    ray.init(
+        "local",
+        namespace=namespace,
+        num_cpus=_allowed_cores(),
+        include_dashboard=False,
+        _temp_dir=str(scratch),
+    )
     os.environ["HOME"] = home
+
+
+def _allowed_cores() -> int | None:
+    """Ray counts the machine's cores even where Slurm or taskset allows only some."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+    return None if allowed == os.cpu_count() else allowed
 
 
 def capacity(address: str | None) -> Capacity:

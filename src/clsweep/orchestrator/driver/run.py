@@ -1,6 +1,7 @@
 """Run a plan to its end, or until a signal says to stop."""
 
 import contextlib
+import re
 import signal
 import threading
 from collections import defaultdict
@@ -28,7 +29,7 @@ def execute(
     """Gives the exit status."""
     if address and in_process:
         raise InputError("--in-process runs without Ray, so it takes no --address.")
-    if address and "://" in address:
+    if address and not re.fullmatch(r"auto|[^/@]+:\d+", address):
         raise InputError(
             "--address takes auto or HOST:PORT, on a node of the cluster. From elsewhere, use "
             "`clsweep submit` with the dashboard's address."

@@ -102,7 +102,7 @@ class View:
             self.say(headline + (f" ({', '.join(parts)})" if parts else ""))
 
     def _time_left(self, schedule: Schedule, shares: list[float]) -> str:
-        if not shares and schedule.issued:
+        if not shares and any(time.time() - one.moved > 5 for one in schedule.issued.values()):
             return ", waiting for workers"
         reached = len(schedule.ended) + sum(shares)
         begun = [

@@ -17,6 +17,7 @@ from clsweep.files import Folder, cache_folder, digest
 from clsweep.orchestrator.mirror.target import ARTIFACTS, DATABASE, database_uri, tracking_server
 from clsweep.orchestrator.store.folder import Manifest
 
+ONE_REQUEST = 1000
 KEY, SWEEP = "clsweep.key", "sweep_id"
 
 
@@ -114,13 +115,12 @@ class Runs:
             key: value[:5000] for key, value in tags.items() if run.tags.get(key) != value[:5000]
         }
         params = {} if run.has_params else params  # They cannot be changed.
-        if (metrics := list(metrics)) or params:
-            entries = [Param(legal(key), value[:6000]) for key, value in params.items()]
+        entries = [Param(legal(key), value[:6000]) for key, value in params.items()]
+        metrics, marks = list(metrics), [RunTag(*tag) for tag in tags.items()]
+        if len(metrics) + len(entries) + len(marks) > ONE_REQUEST:  # Else they would go first.
             self.client.log_batch(run.id, metrics, entries, synchronous=True)
-        if tags:
-            self.client.log_batch(
-                run.id, tags=[RunTag(*tag) for tag in tags.items()], synchronous=True
-            )
+            metrics, entries = [], []
+        self.client.log_batch(run.id, metrics, entries, marks, synchronous=True)
         run.has_params |= bool(params)
         run.tags = run.tags | tags
 

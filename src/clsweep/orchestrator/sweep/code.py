@@ -159,7 +159,8 @@ _own_roots: list[str] = []
 def _import_own(code: Code, root: Path) -> object:
     """Import the user's files afresh: an earlier learner may have had files of the same names."""
     tops = {file.split("/")[0].removesuffix(".py") for file in code.files}
-    for name, module in list(sys.modules.items()):
+    # A namespace package looks its parent up, so the innermost go first.
+    for name, module in sorted(sys.modules.items(), key=lambda item: item[0], reverse=True):
         if name.split(".")[0] in tops:
             places = [getattr(module, "__file__", None), *getattr(module, "__path__", [])]
             if any(str(place).startswith((str(root), *_own_roots)) for place in places):

@@ -1,0 +1,119 @@
+"""Print the ratios of docs/performance.md. `make bench` runs this.
+
+KIERA_PROGRAM and STAM_PROGRAM may name folders with the authors' programs.
+"""
+
+import argparse
+import os
+
+from benchmarks import curl, measure, orchestration, peers, trials
+
+PAPER_BATCHES, WINDOW_BATCHES, TRIALS = 5000, 300, 200
+
+
+def show(work, ours, theirs, unit, against):
+    print(
+        f"{work}: {ours:.3g} {unit} against {theirs:.3g} {unit} for {against}: {theirs / ours:.1f}x",
+        flush=True,
+    )
+
+
+def one_core(parts):
+    kiera, stam = (os.environ.get(name) for name in ("KIERA_PROGRAM", "STAM_PROGRAM"))
+    tasks = {}
+    for scenario in ("permuted", "split") if "kiera" in parts and kiera else ():
+        tasks[f"authors {scenario}"] = (peers.kiera, os.path.realpath(kiera), scenario)
+    if "orchestration" in parts:
+        tasks["stock"] = (orchestration.stock_tune, TRIALS, True)
+        tasks["floor"] = (orchestration.stock_tune, TRIALS, False)
+        tasks["ours"] = (orchestration.ours, TRIALS)
+    for scenario in ("permuted", "split") if "kiera" in parts else ():
+        tasks[scenario] = (trials.trial, f"kiera-{scenario}-mnist")
+    if "curl" in parts:
+        tasks["update"] = (curl.update_seconds,)
+    if "stam" in parts and stam:
+        tasks["stam"] = (peers.stam, os.path.realpath(stam), 2000)
+    found = measure.on_one_core_each(tasks)
+
+    if "update" in found:
+        show(
+            "CURL update",
+            1e3 * found["update"]["ours"],
+            1e3 * found["update"]["plain"],
+            "ms",
+            "plain float32",
+        )
+    for scenario in found.keys() & {"split", "permuted"}:
+        if authors := found.get(f"authors {scenario}"):
+            show(
+                f"KIERA, {scenario} MNIST",
+                found[scenario]["seconds"],
+                authors["seconds"],
+                "s",
+                "the authors'",
+            )
+        else:
+            print(
+                f"KIERA, {scenario} MNIST: {found[scenario]['seconds']:.1f} s. Set KIERA_PROGRAM for a ratio."
+            )
+    if "stam" in found:
+        show(
+            "STAM image",
+            1e3 * found["stam"]["ours"],
+            1e3 * found["stam"]["theirs"],
+            "ms",
+            "the authors'",
+        )
+    if "ours" in found:
+        show("Orchestration", found["ours"], found["stock"], "s", "Tune with its MLflow callback")
+        show("Orchestration", found["ours"], found["floor"], "s", "Tune with no logger")
+
+
+def overhead(batches):
+    """What a run does besides learning hardly depends on its length, so a window tells the whole."""
+    found = measure.on_one_core_each(
+        {"bare": (curl.bare_seconds, batches), "run": (curl.run_seconds, batches)}
+    )
+    bare, run, scale = found["bare"], found["run"], PAPER_BATCHES / batches
+    whole = run["whole"] + (scale - 1) * run["train_seconds"]
+    how = "measured" if scale == 1 else f"scaled from {batches} batches a task"
+    print(
+        f"CURL trial through `clsweep run`: {whole:.0f} s against {scale * bare:.0f} s for a bare loop: {whole / (scale * bare) - 1:+.1%} ({how})"
+    )
+
+
+def scaling(batches):
+    one = measure.call(curl.run_seconds, batches, 1, cores=measure.CORES[:1])["whole"]
+    two = measure.call(curl.run_seconds, batches, 2)["whole"]
+    print(
+        f"Two trials on two cores: {two:.0f} s against {one:.0f} s for one on one: {2 * one / two:.2f}x the throughput"
+    )
+
+
+def main():
+    everything = ["curl", "kiera", "stam", "orchestration", "overhead", "scaling"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(everything)}")
+    parser.add_argument("--full", action="store_true", help="time the overhead on a whole trial")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(everything):
+        parser.error(f"there is no part {min(unknown)}")
+    parts = arguments.parts or everything
+    # Convert the data and compile the kernels, which happens once for each installation.
+    measure.call(
+        trials.trial,
+        "kiera-split-mnist",
+        "stream.batches_per_task=1",
+        "learner.opening_epochs=1",
+        "eval.labels_per_class=1",
+    )
+    measure.call(trials.trial, curl.PRESET, "stream.batches_per_task=1", "learner.components=3")
+    one_core(parts)
+    if "overhead" in parts:
+        overhead(PAPER_BATCHES if arguments.full else WINDOW_BATCHES)
+    if "scaling" in parts:
+        scaling(WINDOW_BATCHES)
+
+
+if __name__ == "__main__":
+    main()

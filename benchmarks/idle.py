@@ -1,0 +1,20 @@
+"""A learner that only reports eight numbers, so that all its time is orchestration."""
+
+from clsweep import Learner
+
+
+class Idle(Learner):
+    def learn(self, images):
+        return {f"metric_{number}": float(number) for number in range(8)}
+
+    def embed(self, images):
+        return images.flatten(1)
+
+    def cluster(self, images):
+        return None
+
+    def state_dict(self):
+        return {}
+
+    def load_state_dict(self, state):
+        pass

@@ -1,0 +1,264 @@
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pyarrow import fs
+from ruamel.yaml import YAML
+
+import clsweep
+from clsweep.errors import InputError
+from clsweep.files import Folder
+from clsweep.orchestrator import processes
+from tests.helpers import (
+    ROOT,
+    SMALL_CURL,
+    command,
+    descendants,
+    free_port,
+    is_alive,
+    outcome,
+    random_images,
+    run_here,
+    started,
+    states,
+    status,
+    sweep,
+    wait_for,
+)
+from tests.ray_cluster import quiet_environment, ray_cluster
+
+pytestmark = pytest.mark.usefixtures("no_mirror")
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    """An empty bucket on MinIO, on loopback."""
+    program, port = shutil.which("minio") or pytest.skip("needs minio"), free_port()
+    access = {
+        "AWS_ACCESS_KEY_ID": "tester",
+        "AWS_SECRET_ACCESS_KEY": "hunter2-hunter2",
+        "AWS_REGION": "us-east-1",
+    }
+    for name, value in (access | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}"}).items():
+        monkeypatch.setenv(name, value)
+    settings = {
+        "MINIO_ROOT_USER": "tester",
+        "MINIO_ROOT_PASSWORD": "hunter2-hunter2",
+        "MINIO_UPDATE": "off",
+        "MINIO_BROWSER": "off",
+    }
+    arguments = [
+        program,
+        "server",
+        "minio",
+        "--quiet",
+        "--address",
+        f"127.0.0.1:{port}",
+        "--certs-dir",
+        "certs",
+    ]
+    with subprocess.Popen(
+        arguments, env=os.environ | settings, stdout=subprocess.DEVNULL
+    ) as server:
+
+        def make_bucket():
+            with contextlib.suppress(OSError):
+                return (
+                    fs.S3FileSystem(region="us-east-1", allow_bucket_creation=True).create_dir(
+                        "lab"
+                    )
+                    or True
+                )
+
+        try:
+            wait_for(make_bucket, seconds=60)
+            yield "s3://lab"
+        finally:
+            server.kill()
+
+
+@contextlib.contextmanager
+def joined(monkeypatch, dashboard_port=None):
+    with ray_cluster(dashboard_port) as cluster:
+        for name, value in cluster.environment.items():
+            monkeypatch.setenv(name, value)
+        yield cluster
+
+
+def test_a_sweep_folder_works_on_s3(bucket, orders):
+    out, file = f"{bucket}/my sweeps/one", sweep(run={"checkpoint_seconds": 0})
+    run_here(file, out="local")
+    orders.give(1, 7, "raise cut")
+    assert run_here(file, out=out)[0] == 1
+    failed = status(out)[1]
+    assert (failed["state"], failed["position"]) == ("failed", 7)
+    assert b"ValueError: cut" in Folder.at(failed["log"].removesuffix("/log.txt")).read("log.txt")
+    orders.clear()
+    assert clsweep.resume(out, in_process=True).finished
+    assert outcome(out) == outcome("local")
+    assert clsweep.load_learner(out, "seed=1").batches == 12
+    assert not [name for name in Folder.at(out).names(recursive=True) if "checkpoint" in name]
+    with pytest.raises(InputError, match="s3://nowhere/a cannot be written"):
+        run_here(file, out="s3://nowhere/a")
+
+
+def test_a_submitted_sweep_outlives_its_files_and_a_node(bucket, orders, monkeypatch):
+    Path("laptop").mkdir()
+    np.savez("laptop/own.npz", x=random_images(120)[0], y=random_images(120)[1])
+    stream = {"dataset": "own.npz", "classes_per_task": 1, "batch_size": 20, "batches_per_task": 4}
+    variants = {"probe": {}, "curl": {"learner": SMALL_CURL}}
+    file = sweep(
+        "laptop/sweep.yaml",
+        stream=stream,
+        variants=variants,
+        run={"checkpoint_seconds": 0, "shards": 3},
+    )
+    out = f"{bucket}/it's $(here)"
+    run_here(file, out="local")
+    (orders.folder / "trace").unlink()
+    orders.give("*", 7, "wait")
+    with joined(monkeypatch, free_port()) as cluster:
+        doomed, _ = cluster.add(cpus=1), cluster.add(cpus=1)
+        laptop = os.environ | {"CLSWEEP_CACHE": str(Path("laptop/cache").absolute())}
+        done = command("submit", file, "--out", out, "--address", cluster.dashboard, env=laptop)
+        assert done.returncode == 0, done.stderr
+        shutil.rmtree("laptop")
+        wait_for(lambda: 7 in orders.learnt(0) and 7 in orders.learnt(1))
+        wait_for(lambda: states(out).count("running") == 2)
+        cluster.kill(doomed)
+        cluster.add(cpus=1)
+        wait_for(lambda: len([pair for pair in orders.learnt() if pair[1] == 7]) == 3)
+        orders.clear()
+        wait_for(lambda: set(states(out)) == {"finished"})
+    assert sorted(trial["attempts"] for trial in status(out)) == [1, 1, 1, 2]
+    assert outcome(out) == outcome("local")
+
+
+def test_gpus_are_refused_waited_for_shared_and_doubled(orders, monkeypatch):
+    with joined(monkeypatch) as cluster:
+        cluster.add(cpus=1)
+        with pytest.raises(
+            InputError,
+            match=r"asks for 1 CPU and 0\.5 GPU, and no node has that; .* 1 CPU and 0 GPU",
+        ):
+            clsweep.run(sweep(seeds=4), ["resources.gpu=0.5"], out="out", address=cluster.address)
+
+        shutil.copy(ROOT / "cluster.yaml", cluster.home / "ray_bootstrap_config.yaml")
+        orders.give("*", 1, "wait")
+        orders.give(3, 5, "needs 0.5")
+        with started("run", "sweep.yaml", "--out", "out", "--address", cluster.address) as driver:
+            wait_for(
+                lambda: (
+                    "Waiting for the autoscaler to add a node with 1 CPU and 0.25 GPU"
+                    in Path("driver.log").read_text()
+                )
+            )
+            cluster.add(cpus=8, gpus=1)
+            wait_for(lambda: all(1 in orders.learnt(seed) for seed in range(4)))
+            (orders.folder / "*-1").unlink()
+            assert driver.wait(120) == 0
+    shares = [
+        [
+            json.loads(file.read_text())["gpu"]
+            for file in sorted(Path("out/trials", trial["id"]).glob("*/attempt.json"))
+        ]
+        for trial in status()
+    ]
+    assert shares == [[0.25], [0.25], [0.25], [0.25, 0.5]]
+
+
+def test_a_folder_that_the_nodes_cannot_see_is_refused(monkeypatch):
+    Path("private").mkdir()
+    alone = ["unshare", "--mount", "sh", "-ec", 'mount -t tmpfs tmpfs private; exec "$@"', "sh"]
+    if (
+        not shutil.which("unshare")
+        or subprocess.run([*alone, "true"], capture_output=True).returncode
+    ):
+        pytest.skip("needs the right to make a mount namespace")
+    with joined(monkeypatch) as cluster:
+        arguments = ["run", sweep(), "--out", "private/out", "--address", cluster.address]
+        done = subprocess.run(
+            [*alone, sys.executable, "-m", "clsweep", *arguments], capture_output=True, text=True
+        )
+    assert done.returncode == 2
+    assert (
+        "cannot be seen from 127.0.0.1. Give --out a folder that every node mounts" in done.stderr
+    )
+
+
+def test_an_address_where_nothing_listens_is_refused():
+    with pytest.raises(InputError, match="cannot be joined"):
+        clsweep.run(sweep(), out="out", address=f"127.0.0.1:{free_port()}")
+    assert (
+        "No Ray dashboard"
+        in command(
+            "submit", sweep(), "--out", "out", "--address", f"http://127.0.0.1:{free_port()}"
+        ).stderr
+    )
+
+
+def test_cluster_yaml_fits_rays_schema_and_is_closed():
+    import ray
+    from ray.autoscaler._private.util import prepare_config, validate_config
+
+    config = prepare_config(YAML(typ="safe").load(ROOT / "cluster.yaml"))
+    validate_config(config)
+    commands = " ".join(config["head_setup_commands"] + config["head_start_ray_commands"])
+    assert config["auth_mode"] == "token"
+    assert "--dashboard-host=127.0.0.1" in commands
+    assert "0.0.0.0" not in commands
+    assert f"=={ray.__version__}'" in commands or not ray.__version__.startswith("2.61.")
+    assert "dev0" not in commands
+
+
+def test_the_slurm_script_saves_and_requeues_at_the_time_limit(orders, tmp_path):
+    """With real Ray, and stand-ins for Slurm's two commands."""
+    stand_ins = {
+        "srun": 'while [[ $1 == --* ]]; do shift; done; echo "$@" >>slurm.log; exec "$@"',
+        "scontrol": 'if [[ $1 == show ]]; then echo 127.0.0.1; else echo "$@" >>slurm.log; fi',
+    }
+    for name, script in stand_ins.items():
+        Path(name).write_text(f"#!/usr/bin/env bash\n{script}\n")
+        Path(name).chmod(0o755)
+    job = str(free_port())
+    environment = (
+        os.environ
+        | quiet_environment(tmp_path)
+        | {"SLURM_JOB_ID": job, "SLURM_JOB_NODELIST": "a", "SLURM_CPUS_PER_TASK": "1"}
+    )
+    environment["PATH"] = f"{tmp_path}{os.pathsep}{environment['PATH']}"
+    orders.give(0, 4, "wait")
+    with Path("job.log").open("w") as log:
+        batch = subprocess.Popen(
+            ["bash", ROOT / "slurm.sbatch", sweep(), "--out", "out"],
+            env=environment,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    try:
+        wait_for(lambda: 4 in orders.learnt(0))
+        running = descendants(batch)
+        batch.send_signal(signal.SIGUSR1)
+        wait_for(lambda: "Stopping" in Path("job.log").read_text())
+        time.sleep(1)
+        orders.clear()
+        assert batch.wait(120) == 130
+        wait_for(lambda: not list(filter(is_alive, running)), seconds=30)
+    finally:
+        processes.end_session(batch.pid, f"/tmp/ray-{job}")
+    started_ray, requeued = Path("slurm.log").read_text().splitlines()
+    assert "--num-cpus=1 --num-gpus=0" in started_ray
+    assert requeued == f"requeue {job}"
+    assert [(trial["state"], trial["position"]) for trial in status()] == [
+        ("interrupted", 5),
+        ("pending", 0),
+    ]

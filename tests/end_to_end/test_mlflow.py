@@ -1,0 +1,166 @@
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+import clsweep
+from clsweep.orchestrator import processes
+from clsweep.orchestrator.mirror import follower
+from tests.helpers import (
+    assert_mirrored,
+    descendants,
+    free_port,
+    invoke,
+    is_alive,
+    mlflow_runs,
+    run_here,
+    started,
+    sweep,
+    wait_for,
+)
+
+
+def answers(url):
+    with contextlib.suppress(OSError), urllib.request.urlopen(url, timeout=5) as reply:
+        return reply.status == 200
+    return False
+
+
+def test_runs_have_true_states_settings_artifacts_and_groups(orders):
+    orders.give(1, 7, "raise broken")
+    orders.give(2, 7, "add nan")
+    name = 'it\'s a "sweep" 100% _'
+    file = sweep(name=name, seeds=4, learner={"scalar": "acc@1"}, run={"checkpoint_seconds": 0})
+    assert "MLflow is behind" not in run_here(file, out="out 100%?#")[2]
+    client, runs = mlflow_runs("out 100%?#", name)
+    runs.sort(key=lambda run: run.data.tags["seed"])
+    assert [run.info.status for run in runs] == ["FINISHED", "FAILED", "FAILED", "FINISHED"]
+    assert (runs[0].info.run_name, runs[0].data.params["stream.batch_size"]) == (
+        "probe:Probe seed=0",
+        "20",
+    )
+    assert runs[1].data.tags["error"] == "ValueError: broken"
+    assert "train/acc@1" in clsweep.curves("out 100%?#")["metric"].to_pylist()
+    assert any(key.startswith("train/acc_1") for key in runs[0].data.metrics)
+    artifacts = {file.path for file in client.list_artifacts(runs[0].info.run_id)}
+    assert artifacts == {"details.json", "log.txt", "picture-0.png", "result.json", "settings.json"}
+
+    group = client.get_run(runs[0].data.tags["mlflow.parentRunId"]).data.metrics
+    row = clsweep.results("out 100%?#").to_pylist()[0]
+    assert (group["n"], group["task_accuracy_mean"], group["task_accuracy_std"]) == (
+        2,
+        row["mean"],
+        row["std"],
+    )
+    [report] = client.search_runs([runs[0].info.experiment_id], "tags.clsweep.key = 'sweep'")
+    assert {file.path for file in client.list_artifacts(report.info.run_id)} == {
+        "report.csv",
+        "report.html",
+    }
+
+
+def test_the_mirror_follows_a_rerun_and_is_rebuilt_after_a_deletion_or_a_move():
+    run_here(sweep())
+    Path("probe.py").write_text(Path("probe.py").read_text().replace("0.9 *", "0.5 *"))
+    run_here("sweep.yaml", "--rerun")
+    assert_mirrored("out")
+    Path("out/mlflow.db").unlink()
+    run_here("sweep.yaml")
+    assert_mirrored("out")
+
+    Path("out").rename("moved")
+    port = free_port()
+    with started("ui", "moved", "--port", port) as ui:
+        wait_for(lambda: answers(f"http://127.0.0.1:{port}/"))
+        assert_mirrored("moved", f"http://127.0.0.1:{port}")
+        run_id = mlflow_runs("moved")[1][0].info.run_id
+        assert answers(f"http://127.0.0.1:{port}/get-artifact?path=picture-0.png&run_uuid={run_id}")
+        served = descendants(ui)
+        assert {
+            c.laddr.ip for p in served for c in p.net_connections() if c.status == "LISTEN"
+        } == {"127.0.0.1"}
+        ui.send_signal(signal.SIGINT)
+        assert ui.wait(30) == 0
+    assert not list(filter(is_alive, served))
+
+
+@contextlib.contextmanager
+def server(port):
+    arguments = [
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--workers",
+        "1",
+        "--backend-store-uri",
+        "sqlite:///server.db",
+    ]
+    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with Path("server.log").open("a") as log:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "mlflow", "server", *arguments],
+            env=environment,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    try:
+        wait_for(lambda: answers(f"http://127.0.0.1:{port}/health"))
+        yield process
+    finally:
+        processes.end_session(process.pid)
+        process.wait()
+
+
+def test_a_server_that_is_down_frozen_or_restarted_stops_nothing_and_catches_up(
+    orders, monkeypatch
+):
+    port = free_port()
+    uri = f"http://127.0.0.1:{port}"
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri.replace("//", "//me:hunter2@"))
+    exit_status, _, said = run_here(sweep(seeds=1, run={"checkpoint_seconds": 0}))
+    assert (exit_status, "MLflow is behind" in said) == (0, True)
+    assert "hunter2" not in said
+    assert not any(
+        b"hunter2" in file.read_bytes() for file in Path("out").rglob("*") if file.is_file()
+    )
+
+    file = sweep(seeds=2, run={"checkpoint_seconds": 0})
+    orders.give(1, 2, "sleep 1.1")
+    orders.give(1, 4, "wait")
+    orders.give(1, 8, "sleep 1.1")
+    orders.give(1, 10, "wait")
+    with started("run", file, "--in-process", "--out", "out") as driver:
+        with server(port):
+            wait_for(
+                lambda: (
+                    sorted(run.info.status for run in mlflow_runs(uri)[1])
+                    == ["FINISHED", "RUNNING"]
+                )
+            )
+        (orders.folder / "1-4").unlink()
+        wait_for(lambda: 10 in orders.learnt(1))
+        with server(port) as restarted:
+            orders.clear()
+            assert driver.wait(120) == 0
+            assert_mirrored("out", uri)
+
+            frozen = descendants(restarted)
+            for process in frozen:
+                process.suspend()
+            with monkeypatch.context() as patch:
+                patch.setattr(follower, "SERVER_SECONDS", 3)
+                exit_status, _, said = run_here(sweep(seeds=3))
+            assert (exit_status, "the server is slow" in said) == (0, True)
+            for process in frozen:
+                process.resume()
+
+            client, runs = mlflow_runs(uri)
+            client.delete_run(runs[0].info.run_id)
+            client.delete_experiment(runs[0].info.experiment_id)
+            assert invoke("ui", "out")[0] == 0
+            assert_mirrored("out", uri)

@@ -1,0 +1,97 @@
+"""A Ray cluster of several nodes on loopback, in a process session of its own."""
+
+import contextlib
+import os
+import secrets
+import sys
+import tempfile
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from clsweep.orchestrator import processes
+
+
+def quiet_environment(home):
+    """Under which Ray keeps to loopback and asks the clouds' metadata addresses nothing."""
+    Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+    return {
+        "HOME": str(home),
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "",
+    }
+
+
+class RayCluster:
+    def __init__(self, line, home, environment):
+        self._line, self.home, self.environment = line, home, environment
+        self.address, self.dashboard = line.recv()
+
+    def add(self, cpus, gpus=0):
+        self._line.send((cpus, gpus))
+        return self._line.recv()
+
+    def kill(self, node):
+        self._line.send(node)
+        self._line.recv()
+
+
+@contextlib.contextmanager
+def ray_cluster(dashboard_port=None):
+    """Its head has no CPUs. Clients need its `environment`."""
+    home = Path(tempfile.mkdtemp(prefix="ray-", dir="/tmp"))
+    environment = quiet_environment(home) | {"RAY_TMPDIR": str(home)}
+    found = {
+        "PYTHONPATH": os.pathsep.join(
+            [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+        )
+    }
+    process, line = processes.spawn(
+        "tests.ray_cluster", Path("cluster.log"), os.environ | environment | found
+    )
+    try:
+        line.send(dashboard_port)
+        yield RayCluster(line, home, environment)
+    finally:
+        processes.end_session(process.pid, str(home))
+        process.wait()
+
+
+def serve(line):
+    from ray.cluster_utils import Cluster
+
+    port, common = line.recv(), {"dashboard_agent_listen_port": 0, "object_store_memory": 200 << 20}
+    head = {
+        "num_cpus": 0,
+        "include_dashboard": bool(port),
+        "dashboard_port": port or 0,
+        "dashboard_host": "127.0.0.1",
+    }
+    # A dead node is noticed in seconds, not in half a minute.
+    config = {
+        "health_check_period_ms": 1000,
+        "health_check_failure_threshold": 5,
+        "health_check_initial_delay_ms": 0,
+    }
+    cluster = Cluster(
+        initialize_head=True, head_node_args=head | common | {"_system_config": config}
+    )
+    line.send((cluster.address, f"http://127.0.0.1:{port}"))
+    nodes = {}
+    while True:
+        if isinstance(message := line.recv(), str):
+            line.send(cluster.remove_node(nodes[message], allow_graceful=False))
+        else:
+            node = cluster.add_node(num_cpus=message[0], num_gpus=message[1], **common)
+            nodes[node.node_id] = node
+            line.send(node.node_id)
+
+
+if __name__ == "__main__":
+    try:
+        serve(Connection(int(sys.argv[1])))
+    finally:
+        processes.end_session(os.getpid())

@@ -1,0 +1,53 @@
+"""Every preset runs: shortened, and on small stand-ins for its data."""
+
+import numpy as np
+import pytest
+
+import clsweep
+from clsweep.orchestrator.sweep import expand, layers
+from clsweep.streams.sources import arrays, builtin
+from tests.helpers import invoke, random_images
+
+SHORTER = {
+    "curl": {"encoder": [16], "decoder": [16], "epochs": 1, "expansion_wait": 2},
+    "stam": {"short_term": 20, "stride": 4},
+    "labels-only": {},
+}
+
+
+@pytest.fixture(autouse=True)
+def stand_ins(monkeypatch, tmp_path, no_mirror):
+    for name, shape in {"mnist": (28, 28), "omniglot": (28, 28), "cifar10": (32, 32, 3)}.items():
+        images, labels = random_images(80, shape, classes=4)
+        np.savez(tmp_path / f"{name}.npz", x=images, y=labels)
+        monkeypatch.setitem(
+            builtin.BUILTIN,
+            name,
+            lambda settings: arrays.npz(tmp_path / f"{settings.dataset}.npz", settings),
+        )
+
+
+@pytest.mark.parametrize("name", layers.preset_names())
+def test_a_preset_runs(name):
+    variants = {}
+    for config in expand.load(name).configs:
+        shorter = SHORTER.get(config.learner["name"], {"opening_epochs": 1})
+        variants[config.label] = {
+            "learner": config.learner | shorter,
+            "stream": config.data | config.stream,
+            "eval": config.eval,
+        }
+    overrides = {"stream.batches_per_task": 3, "stream.batch_size": 16, "eval.labels_per_class": 2}
+    assert clsweep.run(
+        {"seeds": 1, "variants": variants}, overrides, out="out", in_process=True
+    ).finished
+    metrics = set(clsweep.results("out")["metric"].to_pylist())
+    assert {
+        metric for config in expand.load(name).configs for metric in config.published
+    } <= metrics
+
+
+def test_a_printed_preset_is_the_same_sweep(tmp_path):
+    (tmp_path / "curl-table1-mnist.yaml").write_text(invoke("presets", "curl-table1-mnist")[1])
+    assert expand.load("curl-table1-mnist.yaml") == expand.load("curl-table1-mnist")
+    assert len(invoke("presets")[1].splitlines()) == len(layers.preset_names())
