@@ -13,7 +13,8 @@ PAPER_BATCHES, WINDOW_BATCHES, TRIALS = 5000, 300, 200
 
 def show(work, ours, theirs, unit, against):
     print(
-        f"{work}: {ours:.3g} {unit} against {theirs:.3g} {unit} for {against}: {theirs / ours:.1f}x",
+        f"{work}: {ours:.3g} {unit} against {theirs:.3g} {unit} for {against}: "
+        f"{theirs / ours:.1f}x",
         flush=True,
     )
 
@@ -54,7 +55,8 @@ def one_core(parts):
             )
         else:
             print(
-                f"KIERA, {scenario} MNIST: {found[scenario]['seconds']:.1f} s. Set KIERA_PROGRAM for a ratio."
+                f"KIERA, {scenario} MNIST: {found[scenario]['seconds']:.1f} s. Set KIERA_PROGRAM "
+                "for a ratio."
             )
     if "stam" in found:
         show(
@@ -70,7 +72,7 @@ def one_core(parts):
 
 
 def overhead(batches):
-    """What a run does besides learning hardly depends on its length, so a window tells the whole."""
+    """A run's cost besides learning hardly depends on its length, so a window will do."""
     found = measure.on_one_core_each(
         {"bare": (curl.bare_seconds, batches), "run": (curl.run_seconds, batches)}
     )
@@ -78,7 +80,8 @@ def overhead(batches):
     whole = run["whole"] + (scale - 1) * run["train_seconds"]
     how = "measured" if scale == 1 else f"scaled from {batches} batches a task"
     print(
-        f"CURL trial through `clsweep run`: {whole:.0f} s against {scale * bare:.0f} s for a bare loop: {whole / (scale * bare) - 1:+.1%} ({how})"
+        f"CURL trial through `clsweep run`: {whole:.0f} s against {scale * bare:.0f} s for a bare "
+        f"loop: {whole / (scale * bare) - 1:+.1%} ({how})"
     )
 
 
@@ -86,7 +89,8 @@ def scaling(batches):
     one = measure.call(curl.run_seconds, batches, 1, cores=measure.CORES[:1])["whole"]
     two = measure.call(curl.run_seconds, batches, 2)["whole"]
     print(
-        f"Two trials on two cores: {two:.0f} s against {one:.0f} s for one on one: {2 * one / two:.2f}x the throughput"
+        f"Two trials on two cores: {two:.0f} s against {one:.0f} s for one on one: "
+        f"{2 * one / two:.2f}x the throughput"
     )
 
 

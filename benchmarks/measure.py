@@ -16,7 +16,7 @@ CORES = sorted(os.sched_getaffinity(0))[:2]
 
 
 def call(function, *arguments, cores=CORES):
-    """What `function` returns. It runs in an empty folder, and all that it starts shares its cores."""
+    """What `function` returns, run in an empty folder. All that it starts shares its cores."""
     with tempfile.TemporaryDirectory() as folder:
         task = json.dumps([function.__module__, function.__name__, arguments, cores])
         paths = os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])

@@ -87,7 +87,7 @@ def checkpoint(components):
 
 
 def commands(configs):
-    """On a finished sweep of five seeds for each configuration, made of copies of one real trial."""
+    """On a finished five-seed sweep that is made of copies of one real trial."""
     sweep = json.loads(Path(orchestration.idle_sweep(1)).read_text()) | {
         "seeds": 5,
         "stream": "digits",
@@ -135,7 +135,8 @@ def main():
             tasks[f"demo CURL, {5 * batches} batches"] = (
                 trials.trial,
                 "demo",
-                "variants={curl: {learner: {name: curl, encoder: [256, 128], decoder: [128], latent: 8}}}",
+                "variants={curl: {learner: {name: curl, encoder: [256, 128], decoder: [128], "
+                "latent: 8}}}",
                 f"stream.batches_per_task={batches}",
             )
         measure.on_one_core_each(tasks)

@@ -118,9 +118,10 @@ class Folder:
 
 def _s3(bucket: str) -> fs.FileSystem:
     region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-    if not region and os.environ.get("AWS_ENDPOINT_URL"):
-        region = "us-east-1"  # Asking for a bucket's region would go to AWS, not to that server.
+    # pyarrow's constructor does not read these itself, and would go to AWS instead.
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL") or None
     try:
-        return fs.S3FileSystem(region=region or fs.resolve_s3_region(bucket))
+        region = region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket))
+        return fs.S3FileSystem(region=region, endpoint_override=endpoint)
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"s3://{bucket} cannot be reached: {error}") from None

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
 
 
 class Settings(BaseModel):
-    """Frozen, with no unknown keys, and with one spelling for each value so that it hashes alike."""
+    """Frozen, with no unknown keys, and one spelling for each value so that it hashes alike."""
 
     model_config = ConfigDict(
         extra="forbid",

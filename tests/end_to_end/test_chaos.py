@@ -42,6 +42,10 @@ def saved():
     )
 
 
+def wait_for_progress(driver, since):
+    wait_for(lambda: driver.poll() is not None or sum(saved().values()) > sum(since.values()))
+
+
 @pytest.mark.parametrize("kills", [4, pytest.param(100, marks=pytest.mark.chaos)])
 def test_nothing_is_lost_or_different(kills):
     """A checkpoint follows every batch, so most kills fall in the middle of one."""
@@ -67,11 +71,7 @@ def test_nothing_is_lost_or_different(kills):
         before = saved()
         with started("run", file, "--out", "out") as driver:
             while done.total() < kills and driver.poll() is None:
-                wait_for(
-                    lambda: (
-                        driver.poll() is not None or sum(saved().values()) > sum(before.values())
-                    )
-                )
+                wait_for_progress(driver, before)
                 time.sleep(chance.uniform(0, 0.5))
                 target, earlier = targets[done.total()], before
                 before = saved()
@@ -84,7 +84,8 @@ def test_nothing_is_lost_or_different(kills):
                 time.sleep(0.2)
             assert driver.wait(600) in (0, -9), Path("driver.log").read_text()
     print(
-        f"Killed: {dict(done)}; {2 * seeds} trials, {sum(trial['attempts'] for trial in status())} attempts."
+        f"Killed: {dict(done)}; {2 * seeds} trials, {sum(trial['attempts'] for trial in status())} "
+        "attempts."
     )
 
     assert clsweep.run(file, out="out", in_process=True).finished

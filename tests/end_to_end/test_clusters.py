@@ -71,12 +71,9 @@ def bucket(monkeypatch):
 
         def make_bucket():
             with contextlib.suppress(OSError):
-                return (
-                    fs.S3FileSystem(region="us-east-1", allow_bucket_creation=True).create_dir(
-                        "lab"
-                    )
-                    or True
-                )
+                where = {"endpoint_override": f"http://127.0.0.1:{port}", "region": "us-east-1"}
+                fs.S3FileSystem(**where, allow_bucket_creation=True).create_dir("lab")
+                return True
 
         try:
             wait_for(make_bucket, seconds=60)

@@ -147,8 +147,13 @@ def test_a_terminal_gets_one_live_view_and_none_of_rays_output(orders):
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 def test_a_default_run_binds_and_contacts_loopback_only(tmp_path):
-    """In a network of its own that has a LAN and a route out, so that a slip shows and goes nowhere."""
-    lan = "ip link set lo up; ip link add a type veth peer name b; ip addr add 10.9.9.2/24 dev a; ip link set a up; ip link set b up; ip route add default dev a"
+    """In a network of its own with a LAN and a route out, where a slip shows but goes nowhere."""
+    lan = """ip link set lo up
+        ip link add lan0 type veth peer name lan1
+        ip addr add 10.9.9.2/24 dev lan0
+        ip link set lan0 up
+        ip link set lan1 up
+        ip route add default dev lan0"""
     isolated = ["unshare", "--net", "sh", "-ec", f'{lan}; exec "$@"', "sh"]
     if (
         not shutil.which("unshare")

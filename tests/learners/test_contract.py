@@ -1,4 +1,4 @@
-"""Every built-in learner faces the checks of `clsweep check`, with its defaults and in each mode."""
+"""Every built-in learner faces `clsweep check`, with its defaults and in each mode."""
 
 import pytest
 import torch

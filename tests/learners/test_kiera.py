@@ -247,7 +247,7 @@ def test_there_is_no_drift_without_a_cut_or_without_variation():
 
 
 def run_with_verdicts(monkeypatch, verdicts, chunks=7, **settings):
-    """Gives the learner, the rows of each drift test, and the images of each fit after the opening."""
+    """The learner, the rows of each drift test, and the images of each fit after the opening."""
     learner, tested, fitted, script = kiera(**settings), [], [], iter(verdicts)
     monkeypatch.setattr(
         drift, "judge", lambda features: tested.append(len(features)) or next(script, "stable")

@@ -258,7 +258,10 @@ def test_the_page_shows_whole_in_a_browser(varied):
           fetched: this.contentWindow.performance.getEntriesByType('resource').length,
           rows: page.querySelector('tbody').rows.length})"></iframe>"""
     )
-    quiet = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    quiet = (
+        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+        "--disable-component-update --disable-sync"
+    )
     flags = [
         *quiet.split(),
         "--host-resolver-rules=MAP * ~NOTFOUND",

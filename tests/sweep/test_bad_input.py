@@ -1,4 +1,4 @@
-"""Sweep files with mistakes are refused with the place and the cause; untidy ones are read as meant."""
+"""Mistakes in sweep files are refused with place and cause; untidy files are read as meant."""
 
 import json
 from pathlib import Path

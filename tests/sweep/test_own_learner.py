@@ -55,7 +55,8 @@ def test_the_examples_work():
             [
                 (
                     "    def notes(",
-                    "    def class_scores(self, images, labelled, labels):\n        self.batches += int(labels[0])\n\n    def notes(",
+                    "    def class_scores(self, images, labelled, labels):\n        self.batches "
+                    "+= int(labels[0])\n\n    def notes(",
                 )
             ],
             "Other labels for the read-out",

@@ -75,7 +75,7 @@ def side_by_side(points: Any) -> np.ndarray:
 
 @numba.njit(cache=True)
 def measure(packed: Any, references: Any, start: int, stop: int, squares: Any) -> None:
-    """Fill rows `start` to `stop` of `squares` with each lane's squared distance to that reference."""
+    """For references `start` to `stop`, put each lane's squared distance in `squares`."""
     for first in range(start, stop, 6):  # Six sums at a time, so that none waits for its last term.
         a = b = c = d = e = f = spread(0)
         last = stop - 1

@@ -30,7 +30,7 @@ class Stream:
     def __init__(
         self, dataset: Dataset, scenario: Scenario, seed: int, validation: bool = False
     ) -> None:
-        """With `validation`, scoring uses a cut of the training images and no test image is read."""
+        """With `validation`, a cut of the training images is scored and no test image read."""
         self.dataset, self.scenario, self.seed = dataset, scenario, seed
         train, test = ~dataset.is_test, dataset.is_test
         if validation:

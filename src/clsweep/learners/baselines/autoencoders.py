@@ -3,7 +3,7 @@
 Both have its extractor, one layer of fixed width, its openings and its read-out, and no memory.
 """
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from pydantic import Field
@@ -42,7 +42,7 @@ class DcnSettings(AeKmeansSettings):
 class AeKmeans(Learner):
     """Trains on reconstruction alone, and runs k-means on each chunk's codes afterwards."""
 
-    Settings = AeKmeansSettings
+    Settings: ClassVar[type[AeKmeansSettings]] = AeKmeansSettings
     settings: AeKmeansSettings
 
     def __init__(self, settings: AeKmeansSettings, shape: Shape, seed: int, device: torch.device):

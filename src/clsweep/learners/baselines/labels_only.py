@@ -1,4 +1,4 @@
-"""A control that learns nothing: the shared read-out then is 1-NN on the labelled images' pixels."""
+"""A control that learns nothing, so that the shared read-out is 1-NN on raw pixels."""
 
 from torch import Tensor
 

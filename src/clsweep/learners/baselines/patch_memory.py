@@ -42,7 +42,7 @@ class PatchMemory:
         self.filled = 0
         self.window = np.zeros(0)
         self.ledger = np.tile([0, 0, NONE], (slots, 1))
-        """For each slot: images matched, images since the last, and its copy's place in the pool."""
+        """For each slot: images matched, images since then, and its copy's place in the pool."""
         self._set_pool(torch.zeros(slots, pixels, device=device))
 
     def _set_pool(self, pool: Tensor) -> None:

@@ -1,4 +1,4 @@
-"""STAM: Smith, Taylor, Baer and Dovrolis, IJCAI 2021. Online clustering of patches, with no gradients."""
+"""STAM: Smith, Taylor, Baer and Dovrolis, IJCAI 2021. Online clustering of patches."""
 
 from collections.abc import Iterator
 from typing import Annotated

@@ -27,7 +27,7 @@ class PoorImages:
         return sum(map(len, self.images))
 
     def observe(self, x: Tensor, elbo: np.ndarray) -> tuple[Tensor, ...]:
-        """Note a real minibatch. Once there are enough, hand over the poor images in minibatches."""
+        """Note a real minibatch. Once there are enough, give the poor images in minibatches."""
         threshold = self.threshold or self._adapt(elbo)
         if self.wait:
             self.wait -= 1

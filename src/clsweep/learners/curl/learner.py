@@ -96,7 +96,7 @@ class Curl(Learner):
         return float(elbo.mean())
 
     def _update(self, x: Tensor, y: Tensor | None, heads_only: bool = False) -> Tensor:
-        """One step of Adam: on equation 4 if `y` is given, else 3. Gives rows of ELBO and q(y|x)."""
+        """One step, on equation 4 if `y` is given and else on 3. Gives each ELBO and q(y|x)."""
         random = self.generator("noise", self.updates, device=self.device)
         self.updates += 1
 

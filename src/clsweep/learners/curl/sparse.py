@@ -78,6 +78,6 @@ def choose_pairs(q: Any, offset: float) -> tuple[np.ndarray, np.ndarray, int]:
     certain, ends = taken, np.cumsum(size)
     for mark in range(wanted - certain):
         at = min((mark + offset) * spacing, np.nextafter(ends[-1], 0))
-        place = min(np.searchsorted(ends, at, side="right"), len(size) - 1)
+        place = min(int(np.searchsorted(ends, at, side="right")), len(size) - 1)
         pairs[images + certain + mark], boost[certain + mark] = place, spacing / size[place]
     return pairs, boost, certain

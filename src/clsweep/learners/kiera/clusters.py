@@ -70,7 +70,7 @@ def _epoch(
         rows = order[start : start + WIDTH]
         packed = side_by_side(codes[rows])
         measure(packed, centroids, 0, size, squares)
-        at_first, changed = least_rows(squares, size), [np.int64(0)][:0]
+        at_first, changed = least_rows(squares, size), [size][:0]
         for lane, row in enumerate(rows):
             nearest = squares[:size, lane].argmin() if at_first[lane] in changed else at_first[lane]
             for other in changed:

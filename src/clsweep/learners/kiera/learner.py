@@ -39,7 +39,7 @@ class Kiera(Learner):
         self.earlier = len(self.memory)
 
     def learn(self, images: Tensor) -> dict[str, float]:
-        scalars = {}
+        scalars: dict[str, float] = {}
         for chunk in self.chunks.add(images):
             scalars |= self._open(chunk.images) if chunk.opens_task else self._continue(chunk)
         return scalars

@@ -24,7 +24,7 @@ class AutoencoderSettings(LearnerSettings):
     minibatch: int = Field(16, ge=1)
     """Images in an update."""
     chunk: int = Field(1000, ge=2)
-    """The stream is regrouped into batches of this many images, or of half a task if that is less."""
+    """The stream is regrouped into batches of this size, or of half a task if that is less."""
     opening_epochs: int = Field(50, ge=1)
     """Passes over each task's first chunk. Every later chunk is seen once."""
     sharpness: float | None = Field(None, gt=0)
@@ -43,7 +43,7 @@ class AutoencoderSettings(LearnerSettings):
         return "pooling" if shape[0] == 1 else "strided"
 
     def sharpness_for(self, shape: Shape) -> float:
-        """Distances shrink with the root of the pixel count, until exp(-distance) tells none apart."""
+        """Distances shrink with the root of the pixel count, until exp(-distance) is flat."""
         return self.sharpness or max(1, math.sqrt(784 / math.prod(shape)))
 
 

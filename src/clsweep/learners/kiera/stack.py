@@ -59,7 +59,7 @@ class Stack:
         self._fit(level, codes, settings.opening_epochs, may_found=True)
 
     def learn(self, features: Tensor, fresh: int, epochs: int) -> np.ndarray:
-        """The first `fresh` rows are new, the rest memories. Tells which new ones founded a cluster."""
+        """Rows after the first `fresh` are memories. Tells which fresh ones founded a cluster."""
         founders, x = np.zeros(fresh, bool), features
         for depth, level in enumerate(self.levels):
             self._train(depth, x, epochs)

@@ -82,8 +82,8 @@ def check_folder_is_shared(uri: str) -> None:
             continue  # The node has gone. Each worker checks for itself as well.
     if blind:
         raise InputError(
-            f"{uri} cannot be seen from {', '.join(blind[:5])}. Give --out a folder that every node "
-            "mounts at the same path, or s3://BUCKET/PATH."
+            f"{uri} cannot be seen from {', '.join(blind[:5])}. Give --out a folder that every "
+            "node mounts at the same path, or s3://BUCKET/PATH."
         )
 
 

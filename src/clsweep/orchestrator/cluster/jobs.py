@@ -14,16 +14,17 @@ class RayJob:
         parts = urlsplit(address)
         if parts.scheme not in ("http", "https") or "@" in parts.netloc:
             raise InputError(
-                "--address takes the dashboard's, such as http://127.0.0.1:8265, with no credentials "
-                "in it. Ray's token goes in RAY_AUTH_TOKEN."
+                "--address takes the dashboard's, such as http://127.0.0.1:8265, with no "
+                "credentials in it. Ray's token goes in RAY_AUTH_TOKEN."
             )
         logging.getLogger("ray").setLevel(logging.ERROR)
         try:
             self._client = JobSubmissionClient(address)
         except Exception as error:
             raise InputError(
-                f"No Ray dashboard accepts us at {address} ({str(error).strip().splitlines()[0]}). Forward "
-                "it with `ray dashboard cluster.yaml`, and set RAY_AUTH_MODE=token if it wants a token."
+                f"No Ray dashboard accepts us at {address} ({str(error).strip().splitlines()[0]}). "
+                "Forward it with `ray dashboard cluster.yaml`, and set RAY_AUTH_MODE=token if it "
+                "wants a token."
             ) from None
 
     def start(self, arguments: list[str]) -> str:

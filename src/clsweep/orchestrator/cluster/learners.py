@@ -25,7 +25,7 @@ def _stop_key() -> str:
 
 
 def ask_all_to_stop() -> None:
-    """Tune's own stop gives an actor only seconds to save, so learners look for this flag instead."""
+    """Tune's own stop gives an actor only seconds to save, so learners look for this flag."""
     internal_kv._internal_kv_put(_stop_key(), b"")
 
 

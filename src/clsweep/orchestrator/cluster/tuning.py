@@ -44,14 +44,11 @@ class _Relay(tune.Callback):
         self._send(result["report"])
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
-        error = (
-            trial.get_ray_error() if hasattr(trial, "get_ray_error") else trial.get_pickled_error()
-        )
+        error = Path(trial.error_file).read_text() if trial.error_file else ""
         self._send(Report(trial.config["job"].trial.id, "died", error=_cause(error)))
 
 
-def _cause(error: Exception | None) -> str:
-    text = str(error)
+def _cause(text: str) -> str:
     if "running low on memory" in text:
         return "its node ran out of memory"
     if "creation task" in text:
@@ -59,9 +56,9 @@ def _cause(error: Exception | None) -> str:
     return "its worker died (killed, out of memory, or on a node that was lost)"
 
 
-def _resources(config: dict[str, Any]) -> dict[str, float]:
+def _resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
     job: Job = config["job"]
-    return {"cpu": job.trial.config.resources["cpu"], "gpu": job.gpu}
+    return tune.PlacementGroupFactory([{"CPU": job.trial.config.resources["cpu"], "GPU": job.gpu}])
 
 
 def tune_for_ever(

@@ -1,4 +1,4 @@
-"""Run a learner through the real trial loop on a small made-up stream, and look for broken promises."""
+"""Run a learner through the trial loop on a small made-up stream, and look for broken promises."""
 
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -115,8 +115,8 @@ def repeats(subject: Subject) -> None:
     _ending(subject.loop(seed=1))  # A reused worker has run other trials.
     if where := _where(first, _ending(subject.loop())):
         raise BreachError(
-            f"Two runs at one seed differ in {where}. Draw random numbers from self.generator(...) or "
-            "the global generators, and keep nothing in the class or the module."
+            f"Two runs at one seed differ in {where}. Draw random numbers from self.generator(...) "
+            "or the global generators, and keep nothing in the class or the module."
         )
 
 
@@ -152,8 +152,8 @@ def ignores_evaluation(subject: Subject) -> None:
             watched.learner.pictures()
     if where := _where(_ending(unwatched), _ending(watched), ["state_dict()"]):
         raise BreachError(
-            f"With evaluation it ends with another {where}. embed, cluster, class_scores and pictures "
-            "must change nothing; a network with batch norm needs .eval() in them."
+            f"With evaluation it ends with another {where}. embed, cluster, class_scores and "
+            "pictures must change nothing; a network with batch norm needs .eval() in them."
         )
 
 
@@ -162,7 +162,8 @@ def ignores_labels(subject: Subject) -> None:
     misled.evaluator.labels = misled.evaluator.labels ^ 1  # Each task's two classes change places.
     if where := _where(_ending(subject.loop()), _ending(misled), ["state_dict()"]):
         raise BreachError(
-            f"Other labels for the read-out lead to another {where}. class_scores must keep nothing."
+            f"Other labels for the read-out lead to another {where}. class_scores must keep "
+            "nothing."
         )
 
 

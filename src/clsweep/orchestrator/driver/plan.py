@@ -75,7 +75,7 @@ class Plan:
         return [trial for trial in self.trials if not self.histories[trial.id].result]
 
     def other_code(self, trial: Trial) -> set[str]:
-        """The versions of the learner behind the trial's saved work, but for this and those kept."""
+        """The learner's versions behind the trial's saved work, but for this and those kept."""
         if not (latest := self.histories[trial.id].latest):
             return set()
         current = trial.config.code.fingerprint
@@ -91,13 +91,13 @@ class Plan:
         ]
 
     def changed(self, on_change: OnChange) -> list[Trial]:
-        """The trials whose learner's code has changed. Raises unless the user has said what to do."""
+        """The trials whose learner's code has changed. Raises unless the user has chosen."""
         changed = [trial for trial in self.trials if self.other_code(trial)]
         if changed and on_change == "stop":
             names = " and ".join(sorted({trial.config.learner["name"] for trial in changed}))
             raise InputError(
-                f"The code of {names} has changed since {len(changed)} trials in {self.folder} ran. "
-                "Add --rerun to run them again, or --keep to keep them beside the new code's."
+                f"The code of {names} has changed since {len(changed)} trials in {self.folder} "
+                "ran. Add --rerun to run them again, or --keep to keep them beside the new code's."
             )
         return changed
 

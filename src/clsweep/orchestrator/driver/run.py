@@ -185,7 +185,8 @@ class _Driver:
             say(f"{trials[0].name}{others} failed: {cause}" + (f"\n  Log: {log}" if log else ""))
         if self.schedule and (held := self.schedule.held_back):
             say(
-                f"{len(held)} trials were not started, since every one tried with their learner failed."
+                f"{len(held)} trials were not started, since every one tried with their learner "
+                "failed."
             )
         states = {(ended.get(trial.id) or plan.histories[trial.id]).state for trial in plan.trials}
         if states - {"finished", "diverged"}:

@@ -86,7 +86,7 @@ class Schedule:
         self._windows = {size: self._window(size) for size in self._queues}
 
     def _window(self, size: tuple[float, float]) -> int:
-        """How many jobs of this size may wait in Ray: enough to fill it, and to make it scale up."""
+        """How many jobs of this size may wait in Ray: enough to fill it, or to scale it up."""
         capacity, slots = self.capacity, self.capacity.slots(*size)
         if not slots and not capacity.open_ended:
             nodes = ", or ".join(

@@ -1,6 +1,6 @@
 """Hand a sweep to a cluster as a Ray job.
 
-The sweep, the user's code and the data all go into the sweep folder, so the job has only to resume it.
+The sweep, the user's code and the data all go into the sweep folder. The job only resumes it.
 """
 
 import shlex
@@ -34,11 +34,13 @@ def submit(plan: Plan, address: str, on_change: OnChange) -> str:
             if ending:
                 raise InputError(
                     f"The job {job_id} failed:\n{ending}\n"
-                    f"The cluster needs clsweep installed, and must see {plan.folder} (use s3:// or a shared disk)."
+                    f"The cluster needs clsweep installed, and must see {plan.folder} (use s3:// "
+                    "or a shared disk)."
                 )
             break
         time.sleep(0.5)
     say(
-        f"Submitted. Follow it with `clsweep status {folder}`, and stop it with `ray job stop {job_id}`."
+        f"Submitted. Follow it with `clsweep status {folder}`, and stop it with `ray job stop "
+        f"{job_id}`."
     )
     return job_id

@@ -90,7 +90,10 @@ class View:
         self._shown = time.monotonic()
         running = [(one.job.trial, one.report) for one in schedule.running.values() if one.report]
         shares = [report.position / (report.batches or 1) for _, report in running]
-        counts = f"{self._done} of {self.total} done, {len(running)} running, {self._states['failed']} failed"
+        counts = (
+            f"{self._done} of {self.total} done, {len(running)} running, {self._states['failed']} "
+            "failed"
+        )
         headline = f"{self.name}: {counts}{self._time_left(schedule, shares)}"
         if self._live:
             self._live.update(self._picture(headline, running), refresh=True)

@@ -15,7 +15,7 @@ from clsweep.orchestrator.store.folder import SweepFolder
 
 HURRIED_SECONDS = 5
 SERVER_SECONDS, SECONDS_PER_TRIAL = 20, 0.5
-"""At the end a server gets this long to catch up, and a little more for each trial that it takes."""
+"""At the end a server gets this long to catch up, and a little more for each trial it takes."""
 
 
 class Follower:

@@ -1,4 +1,4 @@
-"""A sweep's experiment in MLflow, with runs that are found by tag, since their ids cannot be chosen."""
+"""A sweep's experiment in MLflow. Runs are found by tag, since their ids cannot be chosen."""
 
 import contextlib
 import re
@@ -73,7 +73,7 @@ class Runs:
                 [self.experiment],
                 f"tags.{SWEEP} = '{self.sweep_id}'",
                 order_by=["attributes.start_time"],
-                page_token=page and page.token,
+                page_token=None if page is None else page.token,
             )
             runs += [
                 Run(
@@ -140,7 +140,7 @@ class Runs:
 
 
 def _private_database(local: Path) -> str:
-    """The private database, begun afresh if the folder has moved: its artifacts' paths are absolute."""
+    """The private database, begun afresh after a move, since its artifacts' paths are absolute."""
     database, place = local / DATABASE, local / ARTIFACTS / "place.txt"
     if not database.exists() or not place.exists() or place.read_bytes() != bytes(local):
         shutil.rmtree(local / ARTIFACTS, ignore_errors=True)

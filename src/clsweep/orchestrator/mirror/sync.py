@@ -112,13 +112,13 @@ class Mirror:
         for row in {row.config.id: row for row in reversed(rows)}.values():
             if not row.finished and f"config-{row.config.id}" not in self.runs.by_key:
                 continue
-            values = {"n": float(len(row.finished))}
+            values: dict[str, float | None] = {"n": float(len(row.finished))}
             for metric in row.metrics:
                 summary = statistics.summarise(list(row.values(metric).values()))
                 values |= {
                     legal(f"{metric}_mean"): summary.mean,
                     legal(f"{metric}_std"): summary.std,
-                }  # type: ignore[dict-item]
+                }
             self._revise(
                 self._group(row.config), {k: v for k, v in values.items() if v is not None}
             )
@@ -142,7 +142,7 @@ class Mirror:
             self.runs.set_status(run, "FINISHED")
 
     def _revise(self, run: Run, values: dict[str, float]) -> None:
-        """MLflow shows a metric's highest step, and cannot delete one, so each revision is a step."""
+        """MLflow shows a metric's highest step and deletes none, so each revision is a step."""
         if run.tags.get(STAMP) != digest(values):
             step, now = int(run.tags.get(STEP, -1)) + 1, int(1000 * time.time())
             latest = dict.fromkeys(run.metrics, math.nan) | values

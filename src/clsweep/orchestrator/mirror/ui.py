@@ -55,7 +55,7 @@ def serve(folder: SweepFolder, port: int, say: Callable[[str], None]) -> int:
             stderr=log,
             start_new_session=True,
         )
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     try:
         with contextlib.suppress(KeyboardInterrupt):

@@ -26,7 +26,8 @@ def sweep_file(table: Table, metric: str, all_rows: list[Row]) -> str:
     config, first = row.config, 1 + max(seed for one in all_rows for seed in one.seeds)
 
     remarks = [
-        f"{row.label} has the best {metric} ({catalogue.number(metric, mean)}) on the {table.splits[0]} images."
+        f"{row.label} has the best {metric} ({catalogue.number(metric, mean)}) on the "
+        f"{table.splits[0]} images."
     ]
     if passed_over := len(table.lines) - len(complete):
         remarks.append(f"{passed_over} configurations lack seeds, and were passed over.")

@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from clsweep.orchestrator.report.formats import printable
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
-"""Okabe and Ito's, which colour-blind readers can tell apart, with grey in place of their yellow."""
+"""Okabe and Ito's, which colour-blind readers can tell apart, with grey for their yellow."""
 DASHES = ("-", "--", "-.", ":")
 MARKERS = "osD^v<>P"
 STYLE: Any = {
@@ -91,7 +91,7 @@ def heat_map(
     limits: tuple[Any, Any] = (0, 100),
     digits: str = ".0f",
 ) -> Any:
-    image = axes.imshow(
+    image: Any = axes.imshow(
         values,
         cmap="viridis",
         vmin=limits[0],

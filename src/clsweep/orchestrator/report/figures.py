@@ -49,7 +49,8 @@ def followed(table: Table) -> tuple[list[Line], str | None]:
         lines.sort(key=lambda line: (line.mean(metric) is None, -sign * (line.mean(metric) or 0)))
     return (
         lines[: len(COLOURS)],
-        f"Of {len(lines)} configurations, the {which} are followed below. Choose others with --where.",
+        f"Of {len(lines)} configurations, the {which} are followed below. Choose others with "
+        "--where.",
     )
 
 

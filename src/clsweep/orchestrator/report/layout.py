@@ -47,7 +47,8 @@ def _summary(table: Table) -> Sheet:
     ]
     winners = {name: {id(line) for line in table.best(name)} for name in ranked}
     for line in table.lines:
-        row, cells = line.row, []
+        row = line.row
+        cells: list[str] = []
         for name, cell in line.cells.items():
             if id(line) in winners.get(name, ()):
                 sheet.best.add((len(sheet.body), sheet.names + len(cells)))

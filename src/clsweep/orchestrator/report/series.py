@@ -51,8 +51,8 @@ class Series:
         for metric, seeds in lines.items():
             # A shuffled class order moves the steps, so all seeds are read at the first one's.
             tasks = seeds[0][0]
-            values = np.array([np.interp(tasks, *line) for line in seeds])
-            bands[metric] = Band(tasks, values.mean(0), values.std(0, ddof=min(1, len(seeds) - 1)))
+            table = np.array([np.interp(tasks, *line) for line in seeds])
+            bands[metric] = Band(tasks, table.mean(0), table.std(0, ddof=min(1, len(seeds) - 1)))
         return bands
 
     @cached_property

@@ -66,7 +66,7 @@ class Table:
         return [PUBLISHED] * published + [PICKED_ON_TEST.format(len(self.lines))] * is_picked
 
     def best(self, metric: str) -> list[Line]:
-        """Those tied for the best mean, of the lines that have all their seeds. None if unrankable."""
+        """Those tied for the best mean, of the lines with all their seeds, if they can rank."""
         lines = [
             line for line in self.lines if line.row.is_complete and line.mean(metric) is not None
         ]
@@ -85,11 +85,15 @@ def why_unrankable(lines: list[Line], metric: str) -> str | None:
     )
     if counts and max(counts) > catalogue.COMPARABLE_CLUSTERS * min(counts):
         return (
-            f"cluster_accuracy rises with the number of clusters, which goes from {min(counts):.0f} to "
+            "cluster_accuracy rises with the number of clusters, which goes from "
+            f"{min(counts):.0f} to "
             f"{max(counts):.0f} here. Rank by nmi, or narrow the rows with --where."
         )
     if len({line.row.config.eval["split"] for line in lines}) > 1:
-        return "Some rows are scored on test images and some on validation images. Narrow them with --where."
+        return (
+            "Some rows are scored on test images and some on validation images. Narrow them with "
+            "--where."
+        )
     return None
 
 
@@ -151,7 +155,8 @@ def _metrics(rows: list[Row], choices: Choices) -> list[str]:
     for name in filter(None, (*choices.metrics, choices.sort)):
         if name not in present and name not in catalogue.METRICS:
             raise InputError(
-                f"There is no metric {name!r}. {suggest(name, catalogue.in_order(present) or catalogue.METRICS)}"
+                f"There is no metric {name!r}. "
+                f"{suggest(name, catalogue.in_order(present) or catalogue.METRICS)}"
             )
     if choices.metrics:
         chosen = list(choices.metrics)

@@ -46,7 +46,7 @@ class Attempt:
                 self._log.close()
 
     def checkpoint(self, content: dict[str, Any], files: Files, previous: Record | None) -> Record:
-        """Save, and then drop all earlier checkpoints but `previous`, which is known to be whole."""
+        """Save, then drop all earlier checkpoints but `previous`, which is known to be whole."""
         stem = f"checkpoint-{content['position']:09d}"
         record = self._write(f"{stem}.json", content, files, prefix=f"{stem}-")
         self._drop_checkpoints(keep=[record, *filter(None, [previous])])

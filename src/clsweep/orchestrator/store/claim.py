@@ -31,9 +31,15 @@ def this_host() -> list[Any]:
     return [socket.gethostname(), namespace.stat().st_ino if namespace.exists() else None]
 
 
+def _read(root: Folder) -> dict[str, Any]:
+    with contextlib.suppress(OSError, ValueError):  # On S3 a beat can fall within a read.
+        return json.loads(root.read(CLAIM))
+    return json.loads(root.read(CLAIM))
+
+
 def live_claim(root: Folder) -> dict[str, Any] | None:
     try:
-        claim = json.loads(root.read(CLAIM))
+        claim = _read(root)
         if claim["host"] != this_host():
             return claim if abs(time.time() - claim["time"]) < LAPSE_SECONDS else None
         process = psutil.Process(claim["pid"])

@@ -29,7 +29,7 @@ class Manifest:
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:16])
     """Tells this folder's runs from those of other folders on a shared MLflow server."""
     kept: dict[str, list[str]] = field(default_factory=dict)
-    """For a fingerprint of a learner's code, the earlier ones that the user chose to keep beside it."""
+    """For a fingerprint of a learner's code, the earlier ones that the user kept beside it."""
 
 
 class SweepFolder:

@@ -43,7 +43,7 @@ def installed(module: str, class_name: str) -> Code:
     """Only the files of the learner's own package count towards its fingerprint."""
     package = module.split(".")[0]
     spec = importlib.util.find_spec(package) if package.isidentifier() else None
-    places = spec and (spec.submodule_search_locations or [spec.origin])
+    places = spec and (spec.submodule_search_locations or [spec.origin or ""])
     for root in (Path(place).parent for place in places or [] if place):
         if path := _module_file(root, module):
             return Code(module, class_name, _fingerprint(_imported(root, path, package)))
@@ -92,7 +92,8 @@ def _imported(root: Path, first: Path, package: str | None = None) -> dict[str, 
 @lru_cache(maxsize=512)
 def _read(source: bytes, parents: tuple[str, ...]) -> tuple[str, list[str]]:
     """A file's code without comments, docstrings or layout, and the modules that it may import."""
-    tree, modules = ast.parse(source), []
+    tree = ast.parse(source)
+    modules: list[str] = []
     for node in ast.walk(tree):
         modules += _modules(node, parents)
         if isinstance(body := getattr(node, "body", None), list):

@@ -60,7 +60,7 @@ def parse(text: bytes | str, name: str, key: str = "") -> Any:
             return [convert(item, depth + 1, key) for item in node.value]
         if isinstance(node, MappingNode):
             return mapping(node, depth)
-        kind = node.tag.removeprefix(TAG)
+        kind = str(node.tag).removeprefix(TAG)
         if kind == "null" or (kind in ("int", "float", "bool") and key not in TEXT_KEYS):
             return yaml.constructor.construct_object(node)
         if kind not in ("str", "timestamp", "value", "int", "float", "bool"):

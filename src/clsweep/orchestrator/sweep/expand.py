@@ -34,8 +34,11 @@ class Header(Settings):
         return seeds
 
 
-def load(source: layers.Source, overrides: layers.Overrides = ()) -> Sweep:
-    """The sweep that a file, preset or mapping describes. Raises InputError."""
+def load(source: layers.Source, overrides: layers.Overrides = (), with_data: bool = True) -> Sweep:
+    """The sweep that a file, preset or mapping describes. Raises InputError.
+
+    Without its data a sweep has its settings and labels, but no ids.
+    """
     outline = layers.outline(source, overrides)
     top = {key: entry for key, entry in outline.top.items() if "." not in key}
     header = validate(Header, "", top, outline.place)
@@ -59,7 +62,9 @@ def load(source: layers.Source, overrides: layers.Overrides = ()) -> Sweep:
     ]
     if repeated := [label for label, n in Counter(c.label for c, _ in drafts).items() if n > 1]:
         raise InputError(f"{outline.place}: grid: {repeated[0]} comes twice. Keep one.")
-    configs = [resolver.with_data(config, layer) for config, layer in drafts]
+    configs = [
+        resolver.with_data(config, layer) if with_data else config for config, layer in drafts
+    ]
     return Sweep(header.name, configs, seeds, run.model_dump())
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
@@ -84,7 +84,7 @@ class Config:
 
     @staticmethod
     def from_plain(plain: dict[str, Any]) -> Config:
-        return Config(**plain | {"code": Code(**plain["code"])})
+        return replace(Config(**plain), code=Code(**plain["code"]))
 
     @cached_property
     def id(self) -> str:
@@ -128,7 +128,7 @@ class Sweep:
 
     @staticmethod
     def from_plain(plain: dict[str, Any]) -> Sweep:
-        return Sweep(**plain | {"configs": [Config.from_plain(one) for one in plain["configs"]]})
+        return replace(Sweep(**plain), configs=list(map(Config.from_plain, plain["configs"])))
 
     @cached_property
     def trials(self) -> list[Trial]:
@@ -158,7 +158,7 @@ def matches(pattern: str, name: str) -> bool:
 
 
 def select(sweep: Sweep, patterns: Sequence[str]) -> list[Trial]:
-    """The trials that any pattern picks, by the start of the id or by words such as `curl seed=0`."""
+    """The trials that any pattern picks, by the start of an id or by words like `curl seed=0`."""
     if not patterns:
         return sweep.trials
     trials, chosen = (
@@ -170,7 +170,8 @@ def select(sweep: Sweep, patterns: Sequence[str]) -> list[Trial]:
         found = found or {t.id for t in trials if len(pattern) >= 4 and t.id.startswith(pattern)}
         if not found:
             raise InputError(
-                f"No trial matches {pattern!r}. Give an id, or words of a name such as {trials[0].name!r}."
+                f"No trial matches {pattern!r}. Give an id, or words of a name such as "
+                f"{trials[0].name!r}."
             )
         chosen |= found
     return [trial for trial in sweep.trials if trial.id in chosen]

@@ -171,7 +171,8 @@ class Resolver:
             if takers := [name for name, kind in SCENARIOS.items() if key in kind.model_fields]:
                 raise stream[key].error(
                     f"stream.{key}",
-                    f"it belongs to {' and '.join(takers)}, and the scenario is {scenario}. Remove it.",
+                    f"it belongs to {' and '.join(takers)}, and the scenario is {scenario}. Remove "
+                    "it.",
                 )
         others = ["scenario", *DataSettings.model_fields]
         return Config(
@@ -225,7 +226,7 @@ def build_stream(config: Config, dataset: Dataset, seed: int) -> Stream:
 
 
 def _dataset_name(entry: Entry) -> str:
-    """A built-in's name or an absolute path. `./mnist` is a path, and so is `MNIST` if it exists."""
+    """A built-in's name or an absolute path. `./mnist` is a path, as is `MNIST` if it exists."""
     text = str(entry.value)
     path = entry.folder / Path(text).expanduser()
     if isinstance(entry.value, str) and (

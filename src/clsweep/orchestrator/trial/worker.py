@@ -63,7 +63,7 @@ class Worker:
         self._news: list[str] = []
 
     def advance(self, should_stop: Callable[[], bool]) -> Report:
-        """Work for about a second, or to the end of the batch in hand. Never raises an Exception."""
+        """Work for about a second, or to the end of the batch in hand. Errors are reported."""
         if not self.loop and not self.folder.root.has(MANIFEST):
             error = f"{socket.gethostname()} cannot see {self.folder}. Use shared storage, such as s3://."
             return Report(self.trial.id, "failed", error=error)
@@ -174,7 +174,10 @@ class Worker:
     def _checkpoint(self, loop: Loop) -> None:
         if loop.is_done or loop.position == (self._saved.content["position"] if self._saved else 0):
             return
-        files = {STATE: saving.encode_state(loop.state_dict()), CURVES: curves.encode(loop.curves)}
+        files: dict[str, bytes | memoryview] = {
+            STATE: saving.encode_state(loop.state_dict()),
+            CURVES: curves.encode(loop.curves),
+        }
         self._saved = self.attempt.checkpoint(self._content(loop), files, self._saved)
         self._saved_at, self._checkpoints = time.monotonic(), self._checkpoints + 1
 
@@ -198,7 +201,7 @@ class Worker:
             "shape": dataset.shape,
             "stream": self.trial.config.stream_id,
         }
-        files = {
+        files: dict[str, bytes | memoryview] = {
             STATE: state,
             CURVES: curves.encode(loop.curves),
             DETAILS: json.dumps(details).encode(),

@@ -40,7 +40,8 @@ def _part(files: Sequence[Path], is_test: bool) -> Part:
     with _opened(files[0]) as table:
         schema = table.schema_arrow
     image, label = _columns(files[0], schema)
-    count, labels = 0, []
+    count = 0
+    labels: list[object] = []
     for file in files:
         with _opened(file) as table:
             if _columns(file, table.schema_arrow) != (image, label):
