@@ -39,9 +39,8 @@ def main(trials):
             finished = (line for line in driver.stderr if line.endswith("finished\n"))
             for count, _ in enumerate(finished, start=1):
                 if count in (tenth, trials - 10):
-                    print(
-                        f"Driver's MB after {count} trials: {driver_megabytes(psutil.Process(driver.pid))}"
-                    )
+                    sizes = driver_megabytes(psutil.Process(driver.pid))
+                    print(f"Driver's MB after {count} trials: {sizes}")
                 marks[count] = time.perf_counter()
     if driver.returncode:
         raise SystemExit(f"The sweep ended with status {driver.returncode}.")

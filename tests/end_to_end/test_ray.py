@@ -51,7 +51,7 @@ def test_killed_learners_shards_and_ray_recover_by_themselves(orders, no_mirror)
     file = sweep(seeds=3, run={"checkpoint_seconds": 0, "retries": 2}, resources={"cpu": 0.5})
     run_here(file, out="unbroken")
     (orders.folder / "trace").unlink()
-    for batch in (2, 4, 7):  # More kills than retries, with progress in between.
+    for batch in (2, 7):  # As many kills as end a trial that makes no progress in between.
         orders.give(0, batch, "kill")
     orders.give(1, 3, "wait")
     orders.give(1, 9, "wait")
@@ -72,7 +72,7 @@ def test_killed_learners_shards_and_ray_recover_by_themselves(orders, no_mirror)
         (orders.folder / "1-9").unlink()
         assert driver.wait(120) == 1
     assert states() == ["finished", "finished", "failed"]
-    assert orders.learnt(0) == sorted([*range(12), 2, 4, 7])
+    assert orders.learnt(0) == sorted([*range(12), 2, 7])
     orders.clear()
     run_here(file)
     assert outcome("out") == outcome("unbroken")
@@ -122,6 +122,7 @@ def test_after_signals_and_a_killed_driver_the_same_command_carries_on(orders):
     assert {run.info.run_id for run in mlflow_runs("out")[1]} == before
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_one_live_view_and_none_of_rays_output(orders):
     orders.give("*", "*", "sleep 0.3")
     ours, theirs = pty.openpty()

@@ -75,7 +75,7 @@ def test_si_weighs_a_weight_by_the_loss_that_its_moves_saved():
 
 def test_dcns_clustering_loss_draws_codes_to_centroids(digits):
     def gap(weight):
-        learner = build(Dcn, extractor="dense", clustering_weight=weight, opening_epochs=5)
+        learner = build(Dcn, extractor="dense", clustering_weight=weight, opening_epochs=20)
         teach(learner, digits[0][:200])
         teach(learner, digits[0][200:400])
         return Ruler(learner.centroids).gaps(learner.embed(digits[0][200:400])).mean()

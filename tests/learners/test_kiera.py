@@ -13,6 +13,8 @@ from clsweep.learners.kiera.nodes import NodeRule
 from clsweep.learners.kiera.readout import layer_scores
 from clsweep.learners.kiera.settings import KieraSettings
 from clsweep.learners.kiera.stack import Stack
+from clsweep.orchestrator.contract.differences import differences
+from clsweep.orchestrator.trial.saving import decode_state, encode_state
 from clsweep.streams.cache import prepare
 from clsweep.streams.shards import Shard
 from clsweep.streams.sources.source import DataSettings
@@ -282,15 +284,39 @@ def test_a_warned_chunk_is_learnt_with_the_next_and_warnings_do_not_repeat(monke
 # Memory and read-out
 
 
+def grower(**settings):
+    return kiera(**{"extractor": "strided", "chunk": 400, "opening_epochs": 5} | settings)
+
+
+def digit_tasks():
+    dataset = prepare(DataSettings(dataset="digits"))
+    images = torch.tensor(Shard(dataset).images) / 255
+    return [images[dataset.labels // 5 == task][:800].repeat(2, 1, 1, 1) for task in range(2)]
+
+
 def two_tasks(batch=40, **settings):
-    digits = torch.tensor(Shard(prepare(DataSettings(dataset="digits"))).images) / 255
-    learner, replayed = kiera(extractor="dense", **settings), []
-    for task in range(2):
-        learner.begin_task(400 // batch, 400)
-        for images in digits[400 * task : 400 * (task + 1)].split(batch):
+    learner, replayed = grower(**settings), []
+    for task in digit_tasks():
+        learner.begin_task(len(task) // batch, len(task))
+        for images in task.split(batch):
             learner.learn(images)
         replayed.append((learner.replayed, len(learner.memory)))
     return learner, replayed
+
+
+def test_saved_after_growing_and_remembering_it_goes_on_alike(monkeypatch):
+    """The contract's stream is too short for memories, warnings and new layers."""
+    monkeypatch.setattr(drift, "judge", lambda rows: "warning" if len(rows) == 800 else "drift")
+    learner = grower()
+    for task in digit_tasks():
+        learner.begin_task(8, len(task))
+        for images in task.split(200):
+            loaded = grower()
+            loaded.load_state_dict(decode_state(encode_state(learner.state_dict())))
+            assert loaded.learn(images) == learner.learn(images)
+            assert not list(differences(loaded.state_dict(), learner.state_dict(), "state"))
+    assert learner.replayed > 0
+    assert learner.sizes()["layers"] > 1
 
 
 def test_only_some_memories_of_earlier_tasks_are_replayed():

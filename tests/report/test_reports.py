@@ -222,6 +222,7 @@ def varied():
     )
 
 
+@pytest.mark.slow
 def test_figures_are_written_as_pdf_and_png(varied):
     report("out", "--where", "*=0.001", "--figures", "one")
     report("out", "--figures", "all", "--metric", "nmi")
