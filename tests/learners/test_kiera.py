@@ -285,12 +285,12 @@ def test_a_warned_chunk_is_learnt_with_the_next_and_warnings_do_not_repeat(monke
 
 
 def grower(**settings):
-    return kiera(**{"extractor": "strided", "chunk": 400, "opening_epochs": 5} | settings)
+    return Kiera(KieraSettings(chunk=400, opening_epochs=5, **settings), (1, 24, 24), 0, CPU)
 
 
 def digit_tasks():
     dataset = prepare(DataSettings(dataset="digits"))
-    images = torch.tensor(Shard(dataset).images) / 255
+    images = torch.tensor(Shard(dataset).images.repeat(3, 2).repeat(3, 3)) / 255
     return [images[dataset.labels // 5 == task][:800].repeat(2, 1, 1, 1) for task in range(2)]
 
 
@@ -332,7 +332,7 @@ def test_the_bounds_hold_and_are_reported():
 
 
 def test_the_streams_batch_size_changes_nothing():
-    images = rand(9, 1, 8, 8)
+    images = rand(9, 1, 24, 24)
     assert torch.equal(two_tasks(batch=8)[0].embed(images), two_tasks(batch=200)[0].embed(images))
 
 
