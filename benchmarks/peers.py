@@ -1,6 +1,5 @@
 """Time the authors' programs, from copies that the user points to."""
 
-import sys
 import time
 
 import numpy as np
@@ -14,7 +13,6 @@ from clsweep.streams.sources.builtin import data_folder
 
 def kiera(folder, scenario):
     """One trial as their notebooks set it up. Loading the images is not timed."""
-    sys.path.insert(0, folder)
     import ADCNbasic
     import ADCNmainloop
     import model
@@ -40,7 +38,6 @@ def kiera(folder, scenario):
 
 def stam(folder, count):
     """Seconds for each image of a task's first `count`, for their layers and for ours."""
-    sys.path.insert(0, folder)
     from core.models.STAM_classRepo import Layer
 
     mnist = datasets.MNIST(data_folder())

@@ -5,16 +5,16 @@ import time
 
 from clsweep.orchestrator.driver.plan import Plan
 from clsweep.orchestrator.sweep import expand
-from clsweep.orchestrator.trial.job import Job
 from clsweep.orchestrator.trial.worker import Worker
 from clsweep.streams.shards import Shard
 
 
-def trial(preset, *overrides, gpu=0):
+def trial(preset, *overrides):
     plan = Plan.make(expand.load(preset, [*overrides, "seeds=1"]), "out")
     plan.write("stop")
-    [one], [data] = plan.trials, plan.stage_data(for_cluster=False).values()
-    job = Job(one, plan.histories[one.id].next_attempt(), str(plan.folder), data, gpu, 60)
+    plan.stage_data(for_cluster=False)
+    [one] = plan.trials
+    job = plan.job(one, gpu=0)
     start, worker = (
         time.perf_counter(),
         Worker(job, lambda dataset: Shard(dataset).ask, capture=False),

@@ -12,7 +12,7 @@ from clsweep.errors import InputError
 from clsweep.learners.base import Learner
 from clsweep.orchestrator.driver.plan import OnChange, Plan, stored_sweep
 from clsweep.orchestrator.driver.run import FINISHED, INTERRUPTED, execute
-from clsweep.orchestrator.report import formats, table
+from clsweep.orchestrator.report import data, table
 from clsweep.orchestrator.report.results import load
 from clsweep.orchestrator.store import curves as stored_curves
 from clsweep.orchestrator.store.folder import SweepFolder
@@ -76,8 +76,8 @@ def _execute(plan: Plan, address: str | None, in_process: bool, on_change: OnCha
 def results(*folders: Place, per_seed: bool = False) -> pa.Table:
     """With the columns of `clsweep report --format csv`."""
     chosen = table.build(load(list(map(SweepFolder, folders))), table.Choices(every_metric=True))
-    records = list(formats.records(chosen, per_seed))
-    columns = formats.SEED_COLUMNS if per_seed else formats.COLUMNS
+    records = list(data.records(chosen, per_seed))
+    columns = data.SEED_COLUMNS if per_seed else data.COLUMNS
     return pa.table({name: [record[name] for record in records] for name in columns})
 
 

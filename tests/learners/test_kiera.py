@@ -291,7 +291,7 @@ def grower(**settings):
 def digit_tasks():
     dataset = prepare(DataSettings(dataset="digits"))
     images = torch.tensor(Shard(dataset).images.repeat(3, 2).repeat(3, 3)) / 255
-    return [images[dataset.labels // 5 == task][:800].repeat(2, 1, 1, 1) for task in range(2)]
+    return [images[dataset.labels // 5 == task][:800].repeat(3, 1, 1, 1) for task in range(2)]
 
 
 def two_tasks(batch=40, **settings):
@@ -309,7 +309,7 @@ def test_saved_after_growing_and_remembering_it_goes_on_alike(monkeypatch):
     monkeypatch.setattr(drift, "judge", lambda rows: "warning" if len(rows) == 800 else "drift")
     learner = grower()
     for task in digit_tasks():
-        learner.begin_task(8, len(task))
+        learner.begin_task(12, len(task))
         for images in task.split(200):
             loaded = grower()
             loaded.load_state_dict(decode_state(encode_state(learner.state_dict())))
@@ -326,9 +326,13 @@ def test_only_some_memories_of_earlier_tasks_are_replayed():
 
 
 def test_the_bounds_hold_and_are_reported():
-    learner, _ = two_tasks(max_memory=1, max_clusters=14, max_layers=1)
-    assert (learner.sizes()["stored_images"], learner.sizes()["clusters"]) == (1, 14)
-    assert {"reached max_memory (1)", "reached max_clusters (14)"} <= set(learner.notes())
+    for bound, size, limit in (
+        ("max_memory", "stored_images", 1),
+        ("max_clusters", "clusters", 14),
+    ):
+        learner, _ = two_tasks(max_layers=1, **{bound: limit})
+        assert learner.sizes()[size] == limit
+        assert f"reached {bound} ({limit})" in learner.notes()
 
 
 def test_the_streams_batch_size_changes_nothing():

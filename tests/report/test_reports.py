@@ -13,7 +13,7 @@ from PIL import Image
 
 import clsweep
 from clsweep.errors import InputError
-from clsweep.orchestrator.report import formats, results, table
+from clsweep.orchestrator.report import results, table, terminal
 from clsweep.orchestrator.store.folder import SweepFolder
 from clsweep.orchestrator.sweep import expand
 from tests.helpers import SMALL_CURL, SMALL_KIERA, invoke, run_here, sweep
@@ -157,7 +157,7 @@ def test_the_table_fits_a_terminal_and_shows_published_figures():
         sweep(variants={"a rather long name " * 5: {}}, published={"task_accuracy": [84.29, 0.92]})
     )
     for choices in (table.Choices(), table.Choices(every_metric=True)):
-        text = formats.terminal(table.build(results.load([SweepFolder("out")]), choices), width=80)
+        text = terminal.as_text(table.build(results.load([SweepFolder("out")]), choices), width=80)
         assert max(map(len, text.splitlines())) <= 80
         assert re.search(r"published +84\.29 ± 0\.92", text)
         assert "population deviation" in text

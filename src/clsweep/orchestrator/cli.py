@@ -22,8 +22,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-data = typer.Typer(help="Prepare data sets.", no_args_is_help=True, rich_markup_mode=None)
-app.add_typer(data, name="data")
+data_app = typer.Typer(help="Prepare data sets.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(data_app, name="data")
 
 Sweep = Annotated[str, Argument(metavar="SWEEP", help="A sweep file or a preset.")]
 Overrides = Annotated[
@@ -187,7 +187,7 @@ def report(
     ] = None,
 ) -> None:
     """Print statistics over seeds."""
-    from clsweep.orchestrator.report import formats, layout, results, table
+    from clsweep.orchestrator.report import data, layout, markup, results, table, terminal
     from clsweep.orchestrator.store.folder import SweepFolder
 
     rows = results.load(list(map(SweepFolder, folders)))
@@ -205,9 +205,15 @@ def report(
         text = html.page(chosen, per_seed)
     elif form == Format.table:
         width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000
-        text = formats.terminal(chosen, per_seed, width)
+        text = terminal.as_text(chosen, per_seed, width)
     else:
-        text = getattr(formats, form)(chosen, per_seed)
+        writers = {
+            Format.csv: data.as_csv,
+            Format.json: data.as_json,
+            Format.markdown: markup.as_markdown,
+            Format.latex: markup.as_latex,
+        }
+        text = writers[form](chosen, per_seed)
     if form == Format.csv and per_seed:  # Its four columns have no room for these.
         print(
             layout.sheets(chosen, per_seed)[0].caption,
@@ -267,7 +273,7 @@ def check(
     raise typer.Exit(0 if passed else 1)
 
 
-@data.command()
+@data_app.command()
 def fetch(
     names: Annotated[
         list[str], Argument(metavar="NAME...", help="Built-in data sets, presets or sweep files.")
@@ -295,5 +301,6 @@ def main() -> None:
     try:
         app()
     except (InputError, DamagedError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        remedy = ". Delete that trial's folder, and run the sweep again."
+        print(f"Error: {error}{remedy if isinstance(error, DamagedError) else ''}", file=sys.stderr)
         sys.exit(2)

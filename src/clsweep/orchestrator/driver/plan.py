@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -15,6 +15,7 @@ from clsweep.orchestrator.store.folder import Manifest, SweepFolder
 from clsweep.orchestrator.store.history import History
 from clsweep.orchestrator.sweep import code
 from clsweep.orchestrator.sweep.records import Config, Sweep, Trial, select
+from clsweep.orchestrator.trial.job import Job
 from clsweep.streams.cache import prepare
 from clsweep.streams.dataset import DESCRIPTION, Dataset
 from clsweep.streams.sources.source import DataSettings
@@ -53,6 +54,8 @@ class Plan:
     histories: dict[str, History]
     dropped: int
     """Trials with saved work that were in the table, and that this sweep lacks."""
+    data: dict[str, str] = field(default_factory=dict)
+    """Where workers find each data set that is still needed, once it is staged."""
 
     @staticmethod
     def make(sweep: Sweep, place: str | os.PathLike[str] | None, only: Sequence[str] = ()) -> Plan:
@@ -116,15 +119,17 @@ class Plan:
             Attempt(history.folder, history.next_attempt()).set_earlier_aside("the code changed")
             self.histories[trial.id] = self.folder.history(trial.id)
 
-    def stage_data(self, for_cluster: bool) -> dict[str, str]:
-        """Where workers find each data set that is still needed."""
-        places = {}
+    def stage_data(self, for_cluster: bool) -> None:
         for data_id, config in {trial.config.data_id: trial.config for trial in self.to_do}.items():
             copy = self.folder.data(data_id)
             if for_cluster and not copy.has(DESCRIPTION):
                 self._dataset(config).copy_to(copy)
-            places[data_id] = copy.uri if for_cluster else self._dataset(config).folder.uri
-        return places
+            self.data[data_id] = copy.uri if for_cluster else self._dataset(config).folder.uri
+
+    def job(self, trial: Trial, gpu: float) -> Job:
+        attempt, data = self.histories[trial.id].next_attempt(), self.data[trial.config.data_id]
+        seconds = self.sweep.run["checkpoint_seconds"]
+        return Job(trial, attempt, str(self.folder), data, gpu, seconds)
 
     def _dataset(self, config: Config) -> Dataset:
         if cached := Dataset.cached(config.data_id):

@@ -3,20 +3,23 @@
 import contextlib
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from clsweep.errors import InputError
+from clsweep.orchestrator.driver.plan import Plan
 from clsweep.orchestrator.store.attempt import Attempt
-from clsweep.orchestrator.store.folder import SweepFolder
-from clsweep.orchestrator.store.history import History
-from clsweep.orchestrator.sweep.records import RunSettings, Trial
+from clsweep.orchestrator.sweep.records import Trial
 from clsweep.orchestrator.trial.job import Capacity, Job, Report
 
 AUTO_GPU = 0.25
 MAX_WAITING = 256
 BROKEN_AFTER = 4
 """A learner is held back once this many of its trials have failed and none has got anywhere."""
+
+Size = tuple[float, float]
+"""CPUs and GPUs."""
 
 
 @dataclass
@@ -27,163 +30,156 @@ class Issued:
     moved: float = field(default_factory=time.time)
 
 
-def size_of(job: Job) -> tuple[float, float]:
+def _size(job: Job) -> Size:
     return job.trial.config.resources["cpu"], job.gpu
 
 
-def describe(cpu: float, gpu: float) -> str:
-    return f"{cpu:g} CPU and {gpu:g} GPU"
+def _describe(size: Size) -> str:
+    return f"{size[0]:g} CPU and {size[1]:g} GPU"
+
+
+def _learner(trial: Trial) -> str:
+    return trial.config.learner["name"]
 
 
 class Schedule:
-    def __init__(self, folder: SweepFolder, run: RunSettings, say: Callable[[str], None]) -> None:
-        self.folder, self.run, self.say = folder, run, say
-        self.capacity = Capacity([])
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
         self.issued: dict[str, Issued] = {}
         self.ended: dict[str, Report] = {}
+        self.held: list[Job] = []
         self.left: Counter[str] = Counter()
         """Trials that have not ended, for each data set."""
-        self._queues: dict[tuple[float, float], deque[Job]] = defaultdict(deque)
-        self._held: list[Job] = []
+        self._capacity = Capacity([])
+        self._queues: dict[Size, deque[Job]] = defaultdict(deque)
+        self._windows: dict[Size, int] = {}
         self._fruitless: Counter[str] = Counter()
         self._failures: Counter[str] = Counter()
         self._working: set[str] = set()
 
-    def fill(
-        self,
-        trials: list[Trial],
-        histories: dict[str, History],
-        data: dict[str, str],
-        capacity: Capacity,
-    ) -> None:
-        """Queue the trials that have no result. Raises InputError if one can never be placed."""
-        self.capacity = capacity
-        has_gpus = any(gpus for _, gpus in capacity.present + capacity.possible)
-        self._working = {t.config.learner["name"] for t in trials if histories[t.id].latest}
-        data_order, seeds = (
-            list(data),
-            {seed: n for n, seed in enumerate(dict.fromkeys(t.seed for t in trials))},
-        )
+    def begin(self, capacity: Capacity) -> list[str]:
+        """Say what has to be waited for. Raises InputError if a trial can never be placed."""
+        is_first = not self._queues
+        if is_first:
+            self._fill(any(gpus for _, gpus in capacity.present + capacity.possible))
+        self._capacity, self._windows = capacity, {}
+        for size in self._queues if is_first and not capacity.open_ended else ():
+            if not capacity.slots(*size):
+                nodes = ", or ".join(
+                    map(_describe, sorted({*capacity.present, *capacity.possible}))
+                )
+                raise InputError(
+                    f"resources: a trial asks for {_describe(size)}, and no node has that; "
+                    f"they have {nodes}. Lower resources.cpu or resources.gpu."
+                )
+        return [
+            f"Waiting for the autoscaler to add a node with {_describe(size)} free."
+            for size, queue in self._queues.items()
+            if queue and not capacity.slots(*size, only_present=True)
+        ]
+
+    def _fill(self, has_gpus: bool) -> None:
+        plan, histories = self.plan, self.plan.histories
+        self._working = {_learner(trial) for trial in plan.trials if histories[trial.id].latest}
+        data = {data_id: place for place, data_id in enumerate(plan.data)}
+        seeds = {seed: place for place, seed in enumerate(plan.sweep.seeds)}
 
         def priority(trial: Trial) -> tuple[int, ...]:
             # One data set at a time, and one seed of every configuration before the next seed.
-            state = histories[trial.id].state
-            return (
-                data_order.index(trial.config.data_id),
-                state == "failed",
-                state == "pending",
-                seeds[trial.seed],
-            )
+            state = ("interrupted", "pending", "failed").index(histories[trial.id].state)
+            return data[trial.config.data_id], state, seeds[trial.seed]
 
-        for trial in sorted((t for t in trials if not histories[t.id].result), key=priority):
+        for trial in sorted(plan.to_do, key=priority):
             history, gpu = histories[trial.id], trial.config.resources["gpu"]
             gpu = AUTO_GPU * has_gpus if gpu == "auto" else gpu
             gpu = gpu and max(gpu, history.failure.get("gpu", 0))
-            where = str(self.folder), data[trial.config.data_id]
-            job = Job(trial, history.next_attempt(), *where, gpu, self.run.checkpoint_seconds)
-            self._queues[size_of(job)].append(job)
+            job = plan.job(trial, gpu)
+            self._queues[_size(job)].append(job)
             self.left[trial.config.data_id] += 1
-        self._windows = {size: self._window(size) for size in self._queues}
 
-    def _window(self, size: tuple[float, float]) -> int:
+    def _window(self, size: Size) -> int:
         """How many jobs of this size may wait in Ray: enough to fill it, or to scale it up."""
-        capacity, slots = self.capacity, self.capacity.slots(*size)
-        if not slots and not capacity.open_ended:
-            nodes = ", or ".join(
-                describe(*node) for node in sorted({*capacity.present, *capacity.possible})
-            )
-            raise InputError(
-                f"resources: a trial asks for {describe(*size)}, and no node has that; "
-                f"they have {nodes}. Lower resources.cpu or resources.gpu."
-            )
-        if not capacity.slots(*size, only_present=True):
-            self.say(f"Waiting for the autoscaler to add a node with {describe(*size)} free.")
-        return MAX_WAITING if capacity.open_ended else min(slots, MAX_WAITING)
+        if size not in self._windows:
+            slots = MAX_WAITING if self._capacity.open_ended else self._capacity.slots(*size)
+            self._windows[size] = max(1, min(slots, MAX_WAITING))
+        return self._windows[size]
 
     @property
-    def running(self) -> dict[str, Issued]:
-        return {key: one for key, one in list(self.issued.items()) if one.report}
+    def running(self) -> list[tuple[Issued, Report]]:
+        return [(one, one.report) for one in list(self.issued.values()) if one.report]
 
-    @property
-    def held_back(self) -> list[Trial]:
-        return [job.trial for job in self._held]
+    def activity(self) -> dict[str, Any]:
+        """For the heartbeat, whose thread calls this."""
+        running = {
+            now.trial_id: {"position": now.position, "batches": now.batches, "moved": one.moved}
+            for one, now in self.running
+        }
+        return {"is_scheduling": bool(self._windows), "running": running}
 
     def take(self) -> Iterator[Job]:
-        waiting = Counter(size_of(one.job) for one in self.issued.values() if not one.report)
+        waiting = Counter(_size(one.job) for one in self.issued.values() if not one.report)
         for size, queue in self._queues.items():
-            while queue and waiting[size] < self._windows.get(size, 1):
+            while queue and waiting[size] < self._window(size):
                 job = queue.popleft()
-                learner = job.trial.config.learner["name"]
+                learner = _learner(job.trial)
                 is_broken = learner not in self._working and self._failures[learner] >= BROKEN_AFTER
                 if is_broken and job.trial.id not in self._fruitless:
-                    self._held.append(job)
+                    self.held.append(job)
                     continue
                 waiting[size] += 1
                 self.issued[job.trial.id] = Issued(job)
                 yield job
 
     def update(self, report: Report) -> Report:
-        """Take a worker's news, and give what it comes to: `retrying` shows as `stopped`."""
+        """Take a worker's news and give what it comes to. A failure to be retried is `stopped`."""
         issued = self.issued[report.trial_id]
-        job, is_failure = issued.job, report.state in ("failed", "out of memory", "died")
         if not issued.report or report.position != issued.report.position:
             issued.moved = time.time()
         issued.report = report
-        if is_failure:
-            report = self._after_failure(job, report)
+        if report.state in ("failed", "out of memory", "died"):
+            report = self._after_failure(issued.job, report)
         if report.state in ("finished", "diverged") or report.checkpoints:
-            self._working.add(job.trial.config.learner["name"])
-            while self._held:
-                self._requeue(self._held.pop())
+            self._working.add(_learner(issued.job.trial))
+            while self.held:
+                self._requeue(self.held.pop())
         if report.state != "running":
             del self.issued[report.trial_id]
         if report.state in ("finished", "diverged", "failed"):
             self.ended[report.trial_id] = report
-            self.left[job.trial.config.data_id] -= 1
+            self.left[issued.job.trial.config.data_id] -= 1
         return report
 
     def _after_failure(self, job: Job, report: Report) -> Report:
-        trial = job.trial
-        history = self.folder.history(trial.id)
+        key, folder = job.trial.id, self.plan.folder
+        history = folder.history(key)
         if history.result:  # It died between saving its result and saying so.
-            return replace(
-                report, state="diverged" if history.error else "finished", error=history.error
-            )
+            state: Any = history.state
+            return replace(report, state=state, error=history.error)
         saved = sum(record.folder.path.endswith(job.attempt) for _, record in history.checkpoints)
         grows = report.state == "out of memory" and 0 < job.gpu < 1
         gpu = min(1.0, 2 * job.gpu) if grows else job.gpu
-        self._fruitless[trial.id] = 0 if saved else self._fruitless[trial.id] + (not grows)
-        gave_up = not grows and self._fruitless[trial.id] >= self.run.retries
+        self._fruitless[key] = 0 if saved else self._fruitless[key] + (not grows)
+        gave_up = not grows and self._fruitless[key] >= self.plan.sweep.run["retries"]
         with contextlib.suppress(OSError):  # The disk may be full.
             attempt = Attempt(history.folder, job.attempt)
             if report.state == "died" and attempt.folder.is_local:
                 print(f"Ended because {report.error}.", file=attempt.log)
                 attempt.close()
-            attempt.fail(
-                str(report.error),
-                gave_up,
-                gpu if gpu > job.gpu or report.state == "out of memory" else 0,
-            )
-            history = self.folder.history(trial.id)
+            attempt.fail(str(report.error), gave_up, gpu * (report.state == "out of memory"))
+            history = folder.history(key)
         if gave_up:
-            self._failures[trial.config.learner["name"]] += 1
-        else:
-            self._requeue(replace(job, attempt=history.next_attempt(), gpu=gpu))
-        notes = (*report.notes, *[f"out of GPU memory; trying again with {gpu:g} of a GPU"] * grows)
-        return replace(
-            report, state="failed" if gave_up else "stopped", checkpoints=saved, notes=notes
-        )
+            self._failures[_learner(job.trial)] += 1
+            return replace(report, state="failed", checkpoints=saved)
+        self._requeue(replace(job, attempt=history.next_attempt(), gpu=gpu))
+        news = [f"out of GPU memory; trying again with {gpu:g} of a GPU"] if grows else []
+        return replace(report, state="stopped", checkpoints=saved, notes=(*report.notes, *news))
 
     def _requeue(self, job: Job) -> None:
-        if size_of(job) not in self._windows:
-            self._windows[size_of(job)] = max(
-                1, min(self.capacity.slots(*size_of(job)), MAX_WAITING)
-            )
-        self._queues[size_of(job)].appendleft(job)
+        self._queues[_size(job)].appendleft(job)
 
     def recall(self) -> list[Report]:
         """Ray has gone. Queue again what was waiting, and give the deaths of what was running."""
         for key in [key for key, one in self.issued.items() if not one.report]:
             job = self.issued.pop(key).job
-            self._requeue(replace(job, attempt=self.folder.history(key).next_attempt()))
+            self._requeue(replace(job, attempt=self.plan.folder.history(key).next_attempt()))
         return [Report(key, "died", error="Ray stopped") for key in self.issued]

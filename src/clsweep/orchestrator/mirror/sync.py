@@ -129,11 +129,11 @@ class Mirror:
                 [(row.label, row.notes(), list(map(str, row.finished.values()))) for row in rows]
             )
             if run.tags.get(STAMP) != stamp:
-                from clsweep.orchestrator.report import formats, html, table
+                from clsweep.orchestrator.report import data, html, table
 
                 with self.runs.artifacts(run) as folder:
                     (folder / "report.csv").write_text(
-                        formats.csv(table.build(rows, table.Choices(every_metric=True))), "utf-8"
+                        data.as_csv(table.build(rows, table.Choices(every_metric=True))), "utf-8"
                     )
                     (folder / "report.html").write_text(
                         html.page(table.build(rows, table.Choices())), "utf-8"

@@ -7,7 +7,7 @@ from ruamel.yaml import YAML
 
 from clsweep.errors import InputError
 from clsweep.orchestrator.report import catalogue
-from clsweep.orchestrator.report.formats import printable
+from clsweep.orchestrator.report.layout import printable
 from clsweep.orchestrator.report.results import Row
 from clsweep.orchestrator.report.table import PICKED_ON_TEST, Table, why_unrankable
 

@@ -1,5 +1,6 @@
 """A table as cells of plain text, for the formats that people read."""
 
+import re
 from dataclasses import dataclass, field
 
 from clsweep.orchestrator.report import catalogue
@@ -16,6 +17,11 @@ class Sheet:
     names: int
     """How many columns name the row. Figures follow."""
     best: set[tuple[int, int]] = field(default_factory=set)
+
+
+def printable(text: str) -> str:
+    """On one line, and with no control character for a terminal to obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", text)
 
 
 def sheets(table: Table, per_seed: bool = False) -> list[Sheet]:

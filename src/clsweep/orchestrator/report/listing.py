@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from clsweep.orchestrator.report.formats import columns, printable
-from clsweep.orchestrator.report.layout import Sheet
+from clsweep.orchestrator.report.layout import Sheet, printable
+from clsweep.orchestrator.report.terminal import columns
 from clsweep.orchestrator.store.history import History
 from clsweep.orchestrator.store.status import STATES, TrialStatus
 from clsweep.orchestrator.sweep.records import Trial

@@ -13,7 +13,8 @@ from clsweep.errors import InputError
 from clsweep.orchestrator.sweep import layers
 from clsweep.orchestrator.sweep.layers import Grid, Layer, Outline, Variant
 from clsweep.orchestrator.sweep.records import Config, RunSettings, Sweep, spell
-from clsweep.orchestrator.sweep.resolve import Resolver, section, validate
+from clsweep.orchestrator.sweep.resolve import Resolver
+from clsweep.orchestrator.sweep.validation import section, validate
 from clsweep.settings import Settings
 
 MAX_TRIALS = 100_000
