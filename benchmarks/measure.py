@@ -19,7 +19,7 @@ def call(function, *arguments, cores=CORES):
     """What `function` returns, run in an empty folder. All that it starts shares its cores."""
     with tempfile.TemporaryDirectory() as folder:
         task = json.dumps([function.__module__, function.__name__, arguments, cores])
-        # A peer's folder goes first, so that it can hold the older libraries that its program needs.
+        # A peer's folder goes first, so that it can hold older libraries that its program needs.
         peer = arguments[0] if function.__module__ == "benchmarks.peers" else None
         paths = os.pathsep.join(filter(None, [peer, str(ROOT), os.environ.get("PYTHONPATH")]))
         environment = os.environ | {

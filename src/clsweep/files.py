@@ -21,10 +21,15 @@ from clsweep.errors import InputError
 PARTIAL = ".partial"
 
 
+def typed_path(text: str) -> Path:
+    """As a shell would take it: a `~name` that is nobody's home stays as it is."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
 def cache_folder() -> Path:
     """Where everything that can be made again is kept."""
     folder = os.environ.get("CLSWEEP_CACHE") or platformdirs.user_cache_dir("clsweep")
-    return Path(folder).expanduser().absolute()
+    return typed_path(folder).absolute()
 
 
 def digest(value: Any) -> str:
@@ -43,7 +48,7 @@ class Folder:
     def at(place: str | os.PathLike[str]) -> Folder:
         text = os.fspath(place)
         if "://" not in text:
-            path = str(Path(text).expanduser().resolve())
+            path = str(typed_path(text).resolve())
             return Folder(fs.LocalFileSystem(), path, path)
         parts = urlsplit(text)
         if "@" in parts.netloc or parts.query:

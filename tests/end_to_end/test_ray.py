@@ -11,6 +11,7 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 import clsweep
@@ -95,6 +96,8 @@ def test_after_signals_and_a_killed_driver_the_same_command_carries_on(orders):
                 run_here(file)
             processes = descendants(driver)
             os.killpg(driver.pid, number)
+            for child in psutil.Process(driver.pid).children() if number == signal.SIGTERM else ():
+                child.terminate()  # As `ray job stop` does.
             wait_for(lambda: "Stopping" in Path("driver.log").read_text())
             time.sleep(1)
             orders.clear()

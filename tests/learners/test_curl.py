@@ -256,7 +256,7 @@ def test_snapshots_fall_when_due_and_then_every_other_update_is_generated(digits
 def test_replay_draws_components_by_their_use_and_binarises():
     learner = curl(components=3)
     learner.replay.take_snapshot(learner.adam.working, np.array([30.0, 0, 10]))
-    x, y = learner.replay.draw(4000)
+    x, y = learner.replay.draw(4000, binarise=True)
     assert (y.bincount() / 4000).tolist() == pytest.approx([0.75, 0, 0.25], abs=0.03)
     assert x.unique().tolist() == [0, 1]
 

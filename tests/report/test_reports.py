@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 from PIL import Image
@@ -16,7 +17,7 @@ from clsweep.errors import InputError
 from clsweep.orchestrator.report import results, table, terminal
 from clsweep.orchestrator.store.folder import SweepFolder
 from clsweep.orchestrator.sweep import expand
-from tests.helpers import SMALL_CURL, SMALL_KIERA, invoke, run_here, sweep
+from tests.helpers import SMALL_CURL, SMALL_KIERA, invoke, random_images, run_here, sweep
 
 pytestmark = pytest.mark.usefixtures("no_mirror")
 AWKWARD = [
@@ -110,6 +111,25 @@ def test_folders_pool_their_seeds_and_count_each_trial_once():
         ("sweep: probe:Probe", "3"),
         ("other: probe:Probe", "2"),
     ]
+
+
+def test_two_versions_of_a_learner_are_two_rows():
+    run_here(sweep(), out="v1")
+    Path("probe.py").write_text(Path("probe.py").read_text().replace("0.9 *", "0.5 *"))
+    run_here("sweep.yaml", out="v2")
+    first, second = rows("v1", "v2", "--metric", "train/loss")
+    assert first["config"].endswith("v1: probe:Probe")
+    assert first["mean"] != second["mean"]
+
+
+def test_the_best_is_chosen_within_a_data_set():
+    np.savez("x.npz", x=random_images(classes=10)[0], y=random_images(classes=10)[1])
+    grid = {"stream.dataset": ["digits", "x.npz"], "learner.scale": [1, 2]}
+    run_here(sweep(grid=grid))
+    lines = report("out", "--metric", "nmi", "--format", "latex").splitlines()
+    assert {"digits" in line for line in lines if "textbf" in line} == {True, False}
+    with pytest.raises(InputError, match="different images"):
+        report("out", "--best", "nmi")
 
 
 def test_cluster_accuracy_comes_with_clusters_and_is_not_ranked_across_unlike_counts():

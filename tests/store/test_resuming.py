@@ -97,6 +97,16 @@ def test_changed_code_stops_the_run_until_the_user_chooses():
     assert "seeds differ in code" in run_here("sweep.yaml", "--keep", out="kept")[1]
     assert outcome("kept") != outcome("fresh")
     assert run_here("sweep.yaml", out="kept")[0] == 0
+    run_here("sweep.yaml", "--rerun", out="kept")
+    assert outcome("kept") == outcome("fresh")
+
+
+def test_a_refused_run_leaves_the_folder_as_it_was():
+    run_here(sweep(), "--only", "seed=0")
+    before = Path("out/sweep.json").read_bytes()
+    with pytest.raises(InputError, match="no node has that"):
+        run_here("sweep.yaml", "resources.cpu=1000", "learner.scale=2")
+    assert Path("out/sweep.json").read_bytes() == before
 
 
 def test_a_checkpoint_of_another_state_version_restarts_its_trial(orders):

@@ -146,6 +146,38 @@ def test_stray_files_and_upper_case_change_nothing():
     assert read("a")[0].id == before
 
 
+def test_split_folders_are_told_from_classes():
+    images, labels = random_images()
+    write_folder("vehicles", images, np.array(["bus", "ship", "train"])[labels])
+    assert read("vehicles")[0].classes == ("bus", "ship", "train")
+    for split in ("seg_train", "seg_test"):
+        write_folder(f"kaggle/{split}", images, labels)
+    assert (read("kaggle")[0].classes, read("kaggle")[0].is_test.sum()) == (("0", "1", "2"), 60)
+    write_folder("wrapped/images", images, labels)
+    with pytest.raises(InputError, match="only the class 'images'"):
+        read("wrapped")
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [("train_val.parquet", "both train and validation"), ("extra.parquet", "is in no split")],
+)
+def test_no_file_is_in_two_splits_or_silently_in_none(second, message):
+    write_parquet("a/train_test/train-0.parquet", *random_images())
+    write_parquet("a/train_test/test-0.parquet", *random_images(9))
+    assert read("a")[0].is_test.tolist() == [False] * 60 + [True] * 9
+    write_parquet(f"a/{second}", *random_images())
+    with pytest.raises(InputError, match=message):
+        read("a")
+
+
+def test_idx_files_of_two_data_sets_are_not_mixed():
+    for name in ("root/one", "root/two"):
+        write_idx(name, *random_images(), zipped=False)
+    with pytest.raises(InputError, match="both hold IDX files"):
+        read("root")
+
+
 def test_a_changed_image_is_seen():
     write_folder("a", *random_images())
     before = read("a")[0].id
@@ -161,13 +193,15 @@ def test_mixed_images_become_one_size_and_colour():
         clear,
         np.full((5, 5), 0x4000, np.uint16),
     ]
-    write_folder("a", mixed, ["x"] * 4)
+    write_folder("a", mixed, list("xxyy"))
+    with pytest.raises(InputError, match=r"3\.png has more than 8 bits"):
+        read("a", image_size=4)
     with pytest.raises(InputError, match=r"1\.png is 20x12 .* stream\.image_size"):
         read("a")
-    images = read("a", image_size=4)[1]
+    images = read("a", image_size=4, pixel_range=(0, 65535))[1]
     assert images.shape == (4, 3, 4, 4)
     assert images[:, :, 0, 0].tolist() == [[7, 7, 7], [1, 2, 3], [255, 255, 255], [64, 64, 64]]
-    assert not read("a", image_size=4, background="black")[1][2].any()
+    assert not read("a", image_size=4, pixel_range=(0, 65535), background="black")[1][2].any()
 
 
 @pytest.mark.parametrize("damage", [b"", b"text", png(random_images()[0][0])[:60]])
@@ -185,6 +219,8 @@ IMAGES, LABELS = random_images()
     ("arrays", "message", "remedy"),
     [
         ({"x": random_images(shape=(3, 8, 4))[0]}, "first or last", {"channels": "first"}),
+        ({"x": random_images(shape=(8, 8, 4))[0]}, "neither grey nor RGB", {"background": "white"}),
+        ({"x": IMAGES, "y": LABELS - 1}, "the label -1", None),
         ({"x": IMAGES / 127.5 - 1}, "from -1 to 1", {"pixel_range": (-1, 1)}),
         ({"x": IMAGES // 16 * 1.0}, "from 0 to 15", {"pixel_range": (0, 15)}),
         ({"x": IMAGES // 128}, "from 0 to 1", {"pixel_range": (0, 1)}),

@@ -40,6 +40,8 @@ BOMB = "\n".join(
         (START + "grid: {learner.lr: []}", r"learner\.lr: this grid axis is empty"),
         (START + "grid: {learner.lr: 0.1}", r"a list of values, such as \[0\.1\]"),
         (START + "grid: {learner.lr: [1e-3, 0.001]}", r"lr=0\.001 comes twice"),
+        (START + "grid: {resources.cpu: [1, 2]}", "differ only in resources"),
+        (START.replace("digits", "~nobody-at-all/x.npz"), "does not exist"),
         (START + "grid: {seeds: [1, 2]}", "at the top of the file"),
         (START + "variants: [a, b]", "variants: expected indented"),
         (

@@ -145,6 +145,15 @@ def test_named_sets_change_together_and_the_command_line_reaches_grids_and_varia
     assert found[1:3] == [("v size=small lr=1", 5, 2, 3), ("v size=big lr=0.001", 50, 32, 3)]
 
 
+def test_a_variants_override_takes_the_place_of_a_grid_axis():
+    plain = BASE | {
+        "variants": {"a": {}, "b": {"learner.latent": 3}},
+        "grid": {"learner.lr": [1, 2]},
+    }
+    found = [(c.label, c.learner["lr"]) for c in load(plain, ["variants.a.learner.lr=5"]).configs]
+    assert found == [("a", 5), ("b lr=1", 1), ("b lr=2", 2)]
+
+
 def test_variants_that_come_to_the_same_share_their_trials():
     sweep = load(BASE | {"variants": {"a": {}, "b": {"learner.lr": 1e-3}}})
     assert (len(sweep.configs), len(sweep.trials), len(select(sweep, ["b"]))) == (2, 5, 5)

@@ -107,7 +107,7 @@ def test_a_fingerprint_follows_code_and_imports_but_not_comments():
 
 
 @pytest.mark.parametrize("name", ["lab.methods.mine:Probe", "random.py:Probe"])
-def test_the_folder_alone_finishes_and_loads_a_learner_of_several_files(name):
+def test_the_folder_alone_finishes_and_loads_a_learner_of_several_files(name, monkeypatch):
     Path("project/lab/methods").mkdir(parents=True)
     Path("project/lab/__init__.py").write_text("")
     Path("project/lab/rates.py").write_text("DECAY = 0.9")
@@ -115,7 +115,10 @@ def test_the_folder_alone_finishes_and_loads_a_learner_of_several_files(name):
     Path("project/lab/methods/mine.py").write_text(f"from ..rates import DECAY\n{own}")
     Path("project/random.py").write_text(f"from lab.rates import DECAY\n{own}")
     run_here(sweep("project/sweep.yaml", {"name": name}), "--only", "seed=0")
-    shutil.rmtree("project")
+    shutil.move("project", "edited")
+    Path("edited/lab/rates.py").write_text("DECAY = 0.1")
+    Path("edited/random.py").unlink()
+    monkeypatch.syspath_prepend("edited")  # As Ray does with the current folder.
     code._loaded.clear()
     assert clsweep.resume("out", in_process=True).finished
     run_here(sweep(), out="plain")

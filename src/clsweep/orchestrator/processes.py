@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -30,6 +31,11 @@ def spawn(
             start_new_session=True,
         )
     return process, Connection(ours.detach())
+
+
+def outlast_sigterm() -> None:
+    """Stopping a Ray job signals the driver's children too. They end when the driver lets go."""
+    signal.signal(signal.SIGTERM, lambda number, frame: None)
 
 
 def end_session(leader: int, scratch: str | None = None) -> None:

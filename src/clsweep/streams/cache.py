@@ -61,6 +61,8 @@ def prepare(settings: DataSettings) -> Dataset:
 def _convert(parts: list[Part], settings: DataSettings, scratch: Path) -> Dataset:
     if _is_labelled(parts[0]):  # Test sets of competitions come without labels, and are no use.
         parts = [part for part in parts if _is_labelled(part)]
+    elif _is_labelled(parts[-1]):
+        print("The training images have no labels, so the test labels go unused.", file=sys.stderr)
     if sum(part.count for part in parts) < 2 or not all(part.count for part in parts):
         raise InputError(f"{settings.dataset} has too few images to train and test on.")
     classes, labels = _number_classes(parts, settings.dataset)
@@ -107,6 +109,13 @@ def _number_classes(parts: list[Part], name: str) -> tuple[list[str], np.ndarray
         values = part.labels.tolist() if isinstance(part.labels, np.ndarray) else part.labels
         texts += [_label_text(value, names, name) for value in values]
     classes = sorted(set(texts), key=_class_order)
+    if len(classes) == 1:
+        raise InputError(
+            f"{name} has only the class {classes[0]!r}. If that is a folder around the classes, or "
+            "around unlabelled images, name it as the data set."
+        )
+    if "-1" in classes and classes != ["-1", "1"]:
+        raise InputError(f"{name} has images with the label -1, for unknown. Label all or none.")
     if len(classes) > MAX_CLASSES:
         raise InputError(f"{name} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
     if untrained := set(classes) - set(texts[: parts[0].count]):

@@ -26,6 +26,7 @@ class Curl(Learner):
     def __init__(self, settings: CurlSettings, shape: Shape, seed: int, device: torch.device):
         super().__init__(settings, shape, seed, device)
         self.precision = choose_precision(device, settings.exact)
+        self.binarised = settings.binarised(shape)
         self.updates = 0
         self.usage = np.zeros(0 if settings.supervised else settings.components)
         """Each component's posterior mass, summed over all real images."""
@@ -84,7 +85,7 @@ class Curl(Learner):
         pending = to_host(self._update(x, y))
         # The generated update is queued before the real one's result is read, so a GPU never idles.
         if self.replay.snapshot:
-            generated, sources = self.replay.draw(len(x))
+            generated, sources = self.replay.draw(len(x), self.binarised != "none")
             constrained = settings.supervised or settings.replay_loss == "smgr"
             self._update(generated, sources if constrained else None)
         result = pending()
@@ -157,7 +158,7 @@ class Curl(Learner):
         return y.to(self.device, non_blocking=True)
 
     def _pixels(self, images: Tensor) -> Tensor:
-        return images.flatten(1).round() if self.settings.binarise == "all" else images.flatten(1)
+        return images.flatten(1).round() if self.binarised == "all" else images.flatten(1)
 
     # Reading
 

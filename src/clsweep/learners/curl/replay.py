@@ -43,13 +43,14 @@ class Replay:
         self.shares = usage / usage.sum()
         self.snapshots, self.drawn = self.snapshots + 1, 0
 
-    def draw(self, size: int) -> tuple[Tensor, Tensor]:
+    def draw(self, size: int, binarise: bool) -> tuple[Tensor, Tensor]:
         """The next generated minibatch, and its components."""
         block, place = divmod(self.drawn, BLOCK)
         self.drawn += 1
         key = (self.snapshots, block, size)
         if not self._block or self._block[0] != key:
-            self._block = (key, *self._generate(key, BLOCK * size))
+            x, y = self._generate(key, BLOCK * size)
+            self._block = key, x.round_() if binarise else x, y
         span = slice(place * size, (place + 1) * size)
         return self._block[1][span], self._block[2][span]
 
@@ -61,8 +62,7 @@ class Replay:
         random = seeded(self.seed, "replay z", *key, device=self.device)
         noise = torch.randn(count, self.settings.latent, generator=random, device=self.device)
         with cuda_arithmetic(self.precision):
-            x = model.generate(self.snapshot, y, noise)
-        return x if self.settings.binarise == "none" else x.round_(), y
+            return model.generate(self.snapshot, y, noise), y
 
     def state_dict(self) -> State:
         counts = (self.snapshots, self.drawn, self.task, self.task_batches, self.batch)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from clsweep.learners.base import LearnerSettings, Needs
+from clsweep.learners.base import LearnerSettings, Needs, Shape
 
 Width = Annotated[int, Field(ge=1, le=16_384)]
 
@@ -22,8 +22,8 @@ class CurlSettings(LearnerSettings):
     """A larger stream batch is cut into updates of this many images."""
     epochs: int = Field(1, ge=1)
     """Passes over each stream batch."""
-    binarise: Literal["all", "generated", "none"] = "all"
-    """Which images are rounded to 0 and 1."""
+    binarise: Literal["auto", "all", "generated", "none"] = "auto"
+    """Which images are rounded to 0 and 1. auto: all if they are grey, and none if in colour."""
 
     components: int = Field(1, ge=1)
     """Components at the start."""
@@ -61,6 +61,11 @@ class CurlSettings(LearnerSettings):
         if self.replay == "dynamic" and (self.supervised or not self.expansion):
             raise ValueError("dynamic replay needs expansion; set replay to fixed or none")
         return self
+
+    def binarised(self, shape: Shape) -> str:
+        if self.binarise != "auto":
+            return self.binarise
+        return "all" if shape[0] == 1 else "none"
 
     def needs(self) -> Needs:
         return Needs(boundaries=self.replay == "fixed", labels=self.supervised)

@@ -26,6 +26,7 @@ def main(line: Connection) -> None:
     threading.Thread(target=_listen, args=(line, jobs, shard_count, scratch), daemon=True).start()
     try:
         connection.connect(address, Path(scratch))
+        processes.outlast_sigterm()  # Ray has just installed a handler of its own.
         if address:
             connection.check_folder_is_shared(folder)
         line.send(connection.capacity(address))

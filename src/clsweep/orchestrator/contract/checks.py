@@ -228,4 +228,5 @@ def run_all(name: str, settings: Sequence[str], device: str) -> Iterator[tuple[s
         yield f"it runs on {label} images", (found := problem(runs, subject))
         working += [] if found else [subject]
     for promise, check in PROMISES.items() if working else ():
-        yield promise, problem(check, working[0])
+        problems = (problem(check, subject) for subject in working)
+        yield promise, next(filter(None, problems), None)

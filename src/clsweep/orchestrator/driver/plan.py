@@ -49,6 +49,7 @@ def stored_sweep(folder: SweepFolder) -> Sweep:
 class Plan:
     folder: SweepFolder
     manifest: Manifest
+    before: Manifest | None
     trials: list[Trial]
     """Those chosen for this run."""
     histories: dict[str, History]
@@ -67,7 +68,7 @@ class Plan:
         histories = folder.histories(now | gone)
         manifest = replace(before, sweep=sweep) if before else Manifest(sweep)
         dropped = sum(bool(histories[key].latest) for key in gone)
-        return Plan(folder, manifest, select(sweep, only), histories, dropped)
+        return Plan(folder, manifest, before, select(sweep, only), histories, dropped)
 
     @property
     def sweep(self) -> Sweep:
@@ -77,13 +78,14 @@ class Plan:
     def to_do(self) -> list[Trial]:
         return [trial for trial in self.trials if not self.histories[trial.id].result]
 
-    def other_code(self, trial: Trial) -> set[str]:
+    def other_code(self, trial: Trial, on_change: OnChange) -> set[str]:
         """The learner's versions behind the trial's saved work, but for this and those kept."""
         if not (latest := self.histories[trial.id].latest):
             return set()
         current = trial.config.code.fingerprint
         used = {environment["code"] for environment in latest.content["environments"]}
-        return used - {current, *self.manifest.kept.get(current, [])}
+        kept = [] if on_change == "rerun" else self.manifest.kept.get(current, [])
+        return used - {current, *kept}
 
     def notices(self) -> list[str]:
         if not self.dropped:
@@ -95,7 +97,7 @@ class Plan:
 
     def changed(self, on_change: OnChange) -> list[Trial]:
         """The trials whose learner's code has changed. Raises unless the user has chosen."""
-        changed = [trial for trial in self.trials if self.other_code(trial)]
+        changed = [trial for trial in self.trials if self.other_code(trial, on_change)]
         if changed and on_change == "stop":
             names = " and ".join(sorted({trial.config.learner["name"] for trial in changed}))
             raise InputError(
@@ -108,11 +110,17 @@ class Plan:
         kept = {key: set(others) for key, others in self.manifest.kept.items()}
         changed = self.changed(on_change)
         for trial in changed if on_change == "keep" else []:
-            kept.setdefault(trial.config.code.fingerprint, set()).update(self.other_code(trial))
+            kept.setdefault(trial.config.code.fingerprint, set()).update(
+                self.other_code(trial, on_change)
+            )
         self.manifest = replace(self.manifest, kept={key: sorted(one) for key, one in kept.items()})
+        codes = {config.code.fingerprint: config.code for config in self.sweep.configs}.values()
+        uncopied = [one for one in codes if not self.folder.has_code(one)]
+        if edited := [one.files[0] for one in uncopied if not code.is_unchanged(one)]:
+            raise InputError(f"{edited[0]} was edited while the sweep was starting. Run it again.")
         # The manifest goes first: without it, a folder with anything in it is refused.
         self.folder.write_manifest(self.manifest)
-        for one in {config.code.fingerprint: config.code for config in self.sweep.configs}.values():
+        for one in uncopied:
             self.folder.keep_code(one)
         for trial in changed if on_change == "rerun" else []:
             history = self.histories[trial.id]

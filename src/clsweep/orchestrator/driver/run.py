@@ -42,8 +42,13 @@ def execute(
             where = address, str(plan.folder), plan.sweep.run["shards"], local / "ray.log"
             executor: Executor = InProcess() if in_process else OnRay(*where)
             view = View(plan, animate=not in_process)
-            with view.showing():
-                Supervisor(schedule, executor, view, follower, should_stop).run()
+            try:
+                with view.showing():
+                    Supervisor(schedule, executor, view, follower, should_stop).run()
+            except InputError:
+                if plan.before and not schedule.issued and not schedule.ended:
+                    plan.folder.write_manifest(plan.before)  # A refused sweep replaces nothing.
+                raise
         if problem := follower.finish(hurry=should_stop):
             say(f"MLflow is behind: {problem}. The next run, or `clsweep ui`, catches up.")
     is_finished = _conclude(plan, schedule)

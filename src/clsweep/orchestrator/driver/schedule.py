@@ -10,11 +10,13 @@ from typing import Any
 from clsweep.errors import InputError
 from clsweep.orchestrator.driver.plan import Plan
 from clsweep.orchestrator.store.attempt import Attempt
+from clsweep.orchestrator.store.history import History
 from clsweep.orchestrator.sweep.records import Trial
 from clsweep.orchestrator.trial.job import Capacity, Job, Report
 
 AUTO_GPU = 0.25
 MAX_WAITING = 256
+STORAGE_PAUSES = (1, 2, 4, 8, 15, 30, 60, 60, 60, 60)
 BROKEN_AFTER = 4
 """A learner is held back once this many of its trials have failed and none has got anywhere."""
 
@@ -150,8 +152,8 @@ class Schedule:
         return report
 
     def _after_failure(self, job: Job, report: Report) -> Report:
-        key, folder = job.trial.id, self.plan.folder
-        history = folder.history(key)
+        key = job.trial.id
+        history = self._history(key)
         if history.result:  # It died between saving its result and saying so.
             state: Any = history.state
             return replace(report, state=state, error=history.error)
@@ -159,20 +161,29 @@ class Schedule:
         grows = report.state == "out of memory" and 0 < job.gpu < 1
         gpu = min(1.0, 2 * job.gpu) if grows else job.gpu
         self._fruitless[key] = 0 if saved else self._fruitless[key] + (not grows)
-        gave_up = not grows and self._fruitless[key] >= self.plan.sweep.run["retries"]
+        gave_up = not (grows or saved) and self._fruitless[key] >= self.plan.sweep.run["retries"]
         with contextlib.suppress(OSError):  # The disk may be full.
             attempt = Attempt(history.folder, job.attempt)
             if report.state == "died" and attempt.folder.is_local:
                 print(f"Ended because {report.error}.", file=attempt.log)
                 attempt.close()
             attempt.fail(str(report.error), gave_up, gpu * (report.state == "out of memory"))
-            history = folder.history(key)
         if gave_up:
             self._failures[_learner(job.trial)] += 1
             return replace(report, state="failed", checkpoints=saved)
-        self._requeue(replace(job, attempt=history.next_attempt(), gpu=gpu))
+        self._requeue(replace(job, attempt=self._history(key).next_attempt(), gpu=gpu))
         news = [f"out of GPU memory; trying again with {gpu:g} of a GPU"] if grows else []
         return replace(report, state="stopped", checkpoints=saved, notes=(*report.notes, *news))
+
+    def _history(self, key: str) -> History:
+        """The storage fault that failed one trial must not end all the others."""
+        for pause in STORAGE_PAUSES:
+            with contextlib.suppress(OSError):
+                history = self.plan.folder.history(key)
+                _ = history.result
+                return history
+            time.sleep(pause)
+        return self.plan.folder.history(key)
 
     def _requeue(self, job: Job) -> None:
         self._queues[_size(job)].appendleft(job)
@@ -181,5 +192,5 @@ class Schedule:
         """Ray has gone. Queue again what was waiting, and give the deaths of what was running."""
         for key in [key for key, one in self.issued.items() if not one.report]:
             job = self.issued.pop(key).job
-            self._requeue(replace(job, attempt=self.plan.folder.history(key).next_attempt()))
+            self._requeue(replace(job, attempt=self._history(key).next_attempt()))
         return [Report(key, "died", error="Ray stopped") for key in self.issued]

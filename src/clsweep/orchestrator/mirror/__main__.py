@@ -11,6 +11,7 @@ from multiprocessing.connection import Connection
 from filelock import FileLock
 
 from clsweep.files import cache_folder
+from clsweep.orchestrator import processes
 from clsweep.orchestrator.mirror.sync import Mirror
 from clsweep.orchestrator.mirror.target import without_credentials
 from clsweep.orchestrator.store.folder import SweepFolder
@@ -89,10 +90,13 @@ class Writer:
         if (is_last or is_due) and not self.orphaned:
             yield from self.mirror.summarise(with_report=is_last)
             self.summarised = time.monotonic()
+        if is_last and self.mirror.refusal:
+            raise self.mirror.refusal
 
 
 def main(line: Connection) -> None:
     os.nice(10)
+    processes.outlast_sigterm()
     writer = Writer(line)
     threading.Thread(target=writer.listen, daemon=True).start()
     locks = cache_folder() / "mlflow"

@@ -13,19 +13,24 @@ from clsweep.orchestrator import processes
 from clsweep.orchestrator.mirror.target import QUIET, tracking_server
 from clsweep.orchestrator.store.folder import SweepFolder
 
-HURRIED_SECONDS = 5
+HURRIED_SECONDS, REVIVAL_SECONDS = 5, 30
 SERVER_SECONDS, SECONDS_PER_TRIAL = 20, 0.5
 """At the end a server gets this long to catch up, and a little more for each trial it takes."""
 
 
 class Follower:
     def __init__(self, folder: SweepFolder, local: Path) -> None:
-        self._log = local / "mlflow.log"
-        self._process, self._line = processes.spawn(
-            "clsweep.orchestrator.mirror", self._log, QUIET | os.environ
-        )
+        self._folder, self._log = folder, local / "mlflow.log"
+        self._running: set[str] = set()
+        self._start()
+
+    def _start(self) -> None:
+        module, environment = "clsweep.orchestrator.mirror", QUIET | os.environ
+        self._process, self._line = processes.spawn(module, self._log, environment)
+        self._started = time.monotonic()
         self._outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._outbox.put(str(folder))
+        for message in (str(self._folder), *((trial_id, True) for trial_id in self._running)):
+            self._outbox.put(message)
         self._sender = threading.Thread(target=self._send, daemon=True)
         self._sender.start()
 
@@ -34,11 +39,20 @@ class Follower:
             for message in iter(self._outbox.get, None):
                 self._line.send(message)
 
+    def _revive(self) -> None:
+        if self._process.poll() is not None:
+            self.abandon()
+            self._start()
+
     def changed(self, trial_id: str, is_running: bool) -> None:
+        if time.monotonic() - self._started > REVIVAL_SECONDS:
+            self._revive()
+        (self._running.add if is_running else self._running.discard)(trial_id)
         self._outbox.put((trial_id, is_running))
 
     def finish(self, hurry: Callable[[], bool], is_patient: bool = False) -> str | None:
         """Wait for the mirror to catch up, or say why it has not."""
+        self._revive()
         self._outbox.put("finish")
         deadline = time.monotonic() + (
             SERVER_SECONDS if tracking_server() and not is_patient else float("inf")

@@ -33,6 +33,8 @@ class Mirror:
         self.folder, self.manifest = folder, folder.manifest()
         self.trials = {trial.id: trial for trial in self.manifest.sweep.trials}
         self.runs = Runs(self.manifest, folder.local(self.manifest))
+        self.refusal: Exception | None = None
+        """The latest failure to store a trial's artifacts. The next mirror tries them again."""
 
     def everything(self, running: set[str]) -> Iterator[None]:
         """Yields after each trial."""
@@ -50,11 +52,9 @@ class Mirror:
         state = "running" if is_running and not history.result else history.state
         saved = history.latest
         version = str(saved.content["state_version"]) if saved else None
-        if (run := runs.by_key.get(key)) and (
-            run.tags.get(GENERATION, "") != history.generation
-            or run.tags.get("state_version", version) != (version or run.tags.get("state_version"))
-        ):
-            runs.discard(key)  # The trial began again, and MLflow cannot take steps back.
+        run = runs.by_key.get(key)
+        if run and _began_again(run, history.generation, version):
+            runs.discard(key)  # MLflow cannot take steps back.
             run = None
         if state == "pending":
             return
@@ -78,7 +78,10 @@ class Mirror:
         run = runs.ensure(key, trial.name, tags, points[0].time if points else None)
         if not is_current:
             if state != "running":
-                self._artifacts(run, trial, history)
+                try:
+                    self._artifacts(run, trial, history)
+                except Exception as error:  # A store that refuses files must not block the figures.
+                    self.refusal, stamp = error, ""
             metrics = [Metric(legal(p.metric), p.value, int(1000 * p.time), p.step) for p in points]
             marks = {STEP: str(points[-1].step if points else step), STAMP: stamp}
             marks |= {"error": history.error or ""} if history.error or "error" in run.tags else {}
@@ -149,6 +152,11 @@ class Mirror:
             metrics = [Metric(name, value, now, step) for name, value in latest.items()]
             self.runs.log(run, metrics, tags={STEP: str(step), STAMP: digest(values)})
             run.metrics = set(latest)
+
+
+def _began_again(run: Run, generation: str, state_version: str | None) -> bool:
+    versions = {run.tags.get("state_version"), state_version} - {None}
+    return run.tags.get(GENERATION, "") != generation or len(versions) > 1
 
 
 def _params(config: Config) -> dict[str, str]:

@@ -9,7 +9,13 @@ from clsweep.errors import InputError
 from clsweep.orchestrator.report import catalogue
 from clsweep.orchestrator.report.layout import printable
 from clsweep.orchestrator.report.results import Row
-from clsweep.orchestrator.report.table import PICKED_ON_TEST, Table, why_unrankable
+from clsweep.orchestrator.report.table import (
+    PICKED_ON_TEST,
+    Table,
+    contests,
+    why_unrankable,
+    winners,
+)
 
 FRESH_SEEDS = 5
 
@@ -17,17 +23,21 @@ FRESH_SEEDS = 5
 def sweep_file(table: Table, metric: str, all_rows: list[Row]) -> str:
     if not catalogue.better(metric):
         raise InputError(f"--best: {metric} is neither better when higher nor when lower.")
-    complete = [line for line in table.lines if line.row.is_complete]
+    complete, *others = contests(table.lines) or [[]]
+    if others:
+        raise InputError(
+            "--best: the rows are scored on different images. Narrow them with --where."
+        )
     if reason := why_unrankable(complete, metric):
         raise InputError(reason)
-    if not (winners := table.best(metric)):
+    if not (best := winners(complete, metric)):
         raise InputError(f"--best: no configuration has {metric} for all its seeds yet.")
-    row, mean = winners[0].row, winners[0].mean(metric) or 0
+    row, mean = best[0].row, best[0].mean(metric) or 0
     config, first = row.config, 1 + max(seed for one in all_rows for seed in one.seeds)
 
     remarks = [
         f"{row.label} has the best {metric} ({catalogue.number(metric, mean)}) on the "
-        f"{table.splits[0]} images."
+        f"{config.eval['split']} images."
     ]
     if passed_over := len(table.lines) - len(complete):
         remarks.append(f"{passed_over} configurations lack seeds, and were passed over.")

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from clsweep.orchestrator.report import catalogue
-from clsweep.orchestrator.report.table import Difference, Line, Table
+from clsweep.orchestrator.report.table import Difference, Line, Table, contests, winners
 
 NOTHING = "-"
 
@@ -48,15 +48,17 @@ def _figure(metric: str, mean: float | None = None, std: float | None = None) ->
 
 def _summary(table: Table) -> Sheet:
     sheet = Sheet(table.caption, ["config", "told", "n", *table.metrics], [], names=3)
-    ranked = [
-        name for name in table.metrics if name not in catalogue.COSTS and len(table.lines) > 1
-    ]
-    winners = {name: {id(line) for line in table.best(name)} for name in ranked}
+    rivals = [contest for contest in contests(table.lines) if len(contest) > 1]
+    best = {
+        name: {id(line) for contest in rivals for line in winners(contest, name)}
+        for name in table.metrics
+        if name not in catalogue.COSTS
+    }
     for line in table.lines:
         row = line.row
         cells: list[str] = []
         for name, cell in line.cells.items():
-            if id(line) in winners.get(name, ()):
+            if id(line) in best.get(name, ()):
                 sheet.best.add((len(sheet.body), sheet.names + len(cells)))
             fewer = f" (n={cell.n})" if 0 < cell.n < len(row.finished) else ""
             cells.append(_figure(name, cell.mean, cell.std) + fewer)

@@ -68,27 +68,32 @@ class Row:
 def load(folders: Sequence[SweepFolder]) -> list[Row]:
     """Where folders share a configuration their seeds are pooled, and each trial counts once."""
     rows: list[Row] = []
-    earlier: dict[str, list[Row]] = defaultdict(list)
+    earlier: dict[tuple[str, str], list[Row]] = defaultdict(list)
     for folder in folders:
         sweep, start = folder.manifest().sweep, len(rows)
         histories = folder.histories(trial.id for trial in sweep.trials)
         running = (live_claim(folder.root) or {}).get("running", {})
         for config in sweep.configs:
-            if config.id not in earlier:
+            if _identity(config) not in earlier:
                 rows.append(Row(config.label, sweep.name, folder, config))
             for seed in sweep.seeds:
                 history = histories[key := Trial(config, seed).id]
                 state = "running" if key in running and not history.result else history.state
                 outcome = Outcome(state, history.result if state == "finished" else None)
-                for row in earlier.get(config.id) or rows[-1:]:
+                for row in earlier.get(_identity(config)) or rows[-1:]:
                     if seed not in row.seeds or (
                         history.result and row.seeds[seed].state not in ("finished", "diverged")
                     ):
                         row.seeds[seed] = outcome
         for row in rows[start:]:
-            earlier[row.config.id].append(row)
+            earlier[_identity(row.config)].append(row)
     _tell_apart(rows)
     return rows
+
+
+def _identity(config: Config) -> tuple[str, str]:
+    """Two versions of a learner are two rows, or the second's results would pass for repeats."""
+    return config.id, config.code.fingerprint
 
 
 def _tell_apart(rows: list[Row]) -> None:

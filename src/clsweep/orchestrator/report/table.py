@@ -65,16 +65,25 @@ class Table:
         published = any(set(line.row.config.published) & set(self.metrics) for line in self.lines)
         return [PUBLISHED] * published + [PICKED_ON_TEST.format(len(self.lines))] * is_picked
 
-    def best(self, metric: str) -> list[Line]:
-        """Those tied for the best mean, of the lines with all their seeds, if they can rank."""
-        lines = [
-            line for line in self.lines if line.row.is_complete and line.mean(metric) is not None
-        ]
-        if not lines or not catalogue.better(metric) or why_unrankable(lines, metric):
-            return []
-        scores = [catalogue.better(metric) * (line.mean(metric) or 0) for line in lines]
-        top = max(scores)
-        return [line for line, score in zip(lines, scores, strict=True) if score == top]
+
+def contests(lines: list[Line]) -> list[list[Line]]:
+    """The lines with all their seeds, grouped by the images that they are scored on."""
+    groups: dict[tuple[str, str], list[Line]] = {}
+    for line in lines:
+        if line.row.is_complete:
+            config = line.row.config
+            groups.setdefault((config.data["dataset"], config.eval["split"]), []).append(line)
+    return list(groups.values())
+
+
+def winners(contest: list[Line], metric: str) -> list[Line]:
+    """Those tied for the best mean, if the metric can rank them."""
+    lines = [line for line in contest if line.mean(metric) is not None]
+    if not lines or not catalogue.better(metric) or why_unrankable(lines, metric):
+        return []
+    scores = [catalogue.better(metric) * (line.mean(metric) or 0) for line in lines]
+    top = max(scores)
+    return [line for line, score in zip(lines, scores, strict=True) if score == top]
 
 
 def why_unrankable(lines: list[Line], metric: str) -> str | None:

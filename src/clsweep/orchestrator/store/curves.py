@@ -20,7 +20,8 @@ class Point(NamedTuple):
     @property
     def family(self) -> str | None:
         """`train/use` for `train/use/3`: such scalars mean something only beside each other."""
-        return self.metric.rpartition("/")[0] if self.metric.count("/") > 1 else None
+        family, _, member = self.metric.rpartition("/")
+        return family if "/" in family and member.isdigit() else None
 
 
 def encode(points: list[Point]) -> bytes:

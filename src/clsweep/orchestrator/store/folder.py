@@ -101,11 +101,13 @@ class SweepFolder:
                 list(pool.map(lambda history: history.state, histories.values()))
         return histories
 
+    def has_code(self, code: Code) -> bool:
+        return all(map((self.root / "code" / code.fingerprint).has, code.files))
+
     def keep_code(self, code: Code) -> None:
         copy = self.root / "code" / code.fingerprint
         for name in code.files:
-            if not copy.has(name):
-                copy.write(name, Path(str(code.root), name).read_bytes())
+            copy.write(name, Path(str(code.root), name).read_bytes())
 
     def kept_code(self, code: Code) -> Code:
         """`code`, with its root at this folder's copy or, if that is remote, at a local one."""

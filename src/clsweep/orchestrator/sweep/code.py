@@ -2,16 +2,19 @@
 
 import ast
 import importlib
+import importlib.abc
 import importlib.util
 import sys
 import traceback
 from collections.abc import Iterator
 from functools import lru_cache
+from importlib.machinery import ModuleSpec, PathFinder
 from inspect import isabstract
 from pathlib import Path
+from typing import Any
 
 from clsweep.errors import InputError, suggest
-from clsweep.files import digest
+from clsweep.files import digest, typed_path
 from clsweep.learners import BUILTIN
 from clsweep.learners.base import Learner, LearnerSettings
 from clsweep.orchestrator.sweep.records import Code
@@ -29,7 +32,7 @@ def find(name: str, folder: Path) -> tuple[str, Code]:
             "Your own is written file.py:Class or package.module:Class."
         )
     if place.endswith(".py"):
-        path = (folder / Path(place).expanduser()).resolve()
+        path = (folder / typed_path(place)).resolve()
         if not path.is_file():
             raise InputError(f"{path} does not exist.")
         return f"{path.stem}:{class_name}", _describe(path.stem, class_name, path.parent, path)
@@ -53,6 +56,12 @@ def installed(module: str, class_name: str) -> Code:
 def _describe(module: str, class_name: str, root: Path, path: Path) -> Code:
     files = _imported(root, path)
     return Code(module, class_name, _fingerprint(files), str(root), list(files))
+
+
+def is_unchanged(code: Code) -> bool:
+    """Whether the user's files are still as they were when they were described."""
+    root = Path(str(code.root))
+    return _fingerprint(_imported(root, root / code.files[0])) == code.fingerprint
 
 
 def _fingerprint(files: dict[str, str]) -> str:
@@ -154,22 +163,36 @@ def load(code: Code) -> type[Learner]:
     return learner
 
 
-_own_roots: list[str] = []
+class _OwnFiles(importlib.abc.MetaPathFinder):
+    """Finds the user's modules under the latest learner's root, before anything on `sys.path`.
+
+    Ray puts the current folder there, and that holds the live files and not the sweep's copy.
+    """
+
+    def __init__(self) -> None:
+        self.roots: dict[str, Path] = {}
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, [str(self.roots[name])]) if name in self.roots else None
+        if spec and spec.submodule_search_locations is not None:
+            spec.submodule_search_locations = [str(self.roots[name] / name)]
+        return spec
+
+
+_own_files = _OwnFiles()
 
 
 def _import_own(code: Code, root: Path) -> object:
     """Import the user's files afresh: an earlier learner may have had files of the same names."""
     tops = {file.split("/")[0].removesuffix(".py") for file in code.files}
-    # A namespace package looks its parent up, so the innermost go first.
-    for name, module in sorted(sys.modules.items(), key=lambda item: item[0], reverse=True):
-        if name.split(".")[0] in tops:
-            places = [getattr(module, "__file__", None), *getattr(module, "__path__", [])]
-            if any(str(place).startswith((str(root), *_own_roots)) for place in places):
-                del sys.modules[name]
-    # Ahead of the roots of earlier learners, but behind the libraries, which it must not shadow.
-    sys.path[:] = [entry for entry in sys.path if entry not in _own_roots]
-    _own_roots[:] = [str(root), *(other for other in _own_roots if other != str(root))]
-    sys.path += _own_roots
+    if "/" not in code.files[0]:
+        tops.discard(code.module)
+    tops -= {*sys.stdlib_module_names, "clsweep"}
+    for name in [name for name in sys.modules if name.split(".")[0] in tops]:
+        del sys.modules[name]
+    _own_files.roots |= dict.fromkeys(tops, root)
+    if _own_files not in sys.meta_path:
+        sys.meta_path.insert(0, _own_files)
     importlib.invalidate_caches()
     if "/" in code.files[0]:
         return importlib.import_module(code.module)

@@ -1,8 +1,8 @@
 """Cross variants, grids and seeds into a sweep."""
 
 import math
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import product
 from typing import Annotated
@@ -66,7 +66,20 @@ def load(source: layers.Source, overrides: layers.Overrides = (), with_data: boo
     configs = [
         resolver.with_data(config, layer) if with_data else config for config, layer in drafts
     ]
+    for alike in _by_trials(configs) if with_data else ():
+        if other := next((one for one in alike if one.resources != alike[0].resources), None):
+            raise InputError(
+                f"{outline.place}: resources: {alike[0].label} and {other.label} differ only in "
+                "resources, so they are the same trials. Run them into two folders."
+            )
     return Sweep(header.name, configs, seeds, run.model_dump())
+
+
+def _by_trials(configs: list[Config]) -> Iterable[list[Config]]:
+    groups = defaultdict(list)
+    for config in configs:
+        groups[config.id].append(config)
+    return groups.values()
 
 
 def _axes(outline: Outline, variant: Variant) -> Grid:
@@ -75,7 +88,8 @@ def _axes(outline: Outline, variant: Variant) -> Grid:
     for key, values in outline.grid.items():
         if any(entry.place == layers.COMMAND_LINE for entry in values[0][1].values()):
             axes[key] = values
-    return {key: values for key, values in axes.items() if key not in outline.overrides}
+    fixed = {key for key, entry in variant.settings.items() if entry.place == layers.COMMAND_LINE}
+    return {key: values for key, values in axes.items() if key not in {*outline.overrides, *fixed}}
 
 
 def _configs(

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from clsweep.errors import InputError, suggest
+from clsweep.files import typed_path
 from clsweep.orchestrator.sweep import document
 
 PRESETS = Path(__file__).parent / "presets"
@@ -74,7 +75,7 @@ def preset_names() -> list[str]:
 
 def locate(name: str, folder: Path) -> Path:
     """A file, or else a preset."""
-    path = folder / Path(name).expanduser()
+    path = folder / typed_path(name)
     if name in preset_names() and not path.is_file():
         return PRESETS / f"{name}.yaml"
     if os.path.isdir(path):  # noqa: PTH112  Unlike Path's, it takes a name of any length.

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
 
 from clsweep.errors import InputError, SettingError, suggest
+from clsweep.files import typed_path
 from clsweep.orchestrator.sweep import code
 from clsweep.orchestrator.sweep.layers import Entry, Layer
 from clsweep.orchestrator.sweep.records import Code, Config, EvalSettings, Resources
@@ -142,7 +144,9 @@ class Resolver:
         )
 
     def _plain(self, settings: BaseModel) -> dict[str, Any]:
-        return self._once(id(settings), lambda: json.loads(settings.model_dump_json()))
+        return self._once(
+            id(settings), lambda: json.loads(json.dumps(settings.model_dump(), default=_as_json))
+        )
 
     def with_data(self, config: Config, layer: Layer) -> Config:
         """Fetch and convert the data if need be, and check that stream and learner suit it."""
@@ -168,6 +172,13 @@ class Resolver:
         return replace(config, data_id=dataset.id)
 
 
+def _as_json(value: Any) -> Any:
+    """A set's own order changes from one process to the next, and so would the trial's id."""
+    return (
+        sorted(value, key=repr) if isinstance(value, set | frozenset) else to_jsonable_python(value)
+    )
+
+
 def build_stream(config: Config, dataset: Dataset, seed: int) -> Stream:
     settings = dict(config.stream)
     scenario = SCENARIOS[settings.pop("scenario")](**settings)
@@ -177,7 +188,7 @@ def build_stream(config: Config, dataset: Dataset, seed: int) -> Stream:
 def _dataset_name(entry: Entry) -> str:
     """A built-in's name or an absolute path. `./mnist` is a path, as is `MNIST` if it exists."""
     text = str(entry.value)
-    path = entry.folder / Path(text).expanduser()
+    path = entry.folder / typed_path(text)
     if isinstance(entry.value, str) and (
         text in BUILTIN or (text.lower() in BUILTIN and not path.exists())
     ):

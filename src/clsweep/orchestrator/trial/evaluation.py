@@ -75,7 +75,9 @@ class Evaluator:
     @torch.no_grad()
     def preview(self, task: int, images: Tensor, rows: np.ndarray) -> dict[str, float]:
         """Classify a stream batch that is about to be learnt."""
-        unseen = ~np.isin(rows, np.concatenate(self._labelled[: task + 1]))
+        known = np.concatenate(self._labelled[: task + 1])
+        # Under drift a batch may hold the next task's classes, which no read-out can name yet.
+        unseen = ~np.isin(rows, known) & np.isin(self.labels[rows], self.labels[known])
         if not unseen.any():
             return {}
         images, labelled = images[torch.from_numpy(unseen)], self._labelled_so_far(task)

@@ -14,7 +14,7 @@ import numpy as np
 from filelock import FileLock
 
 from clsweep.errors import InputError
-from clsweep.files import cache_folder
+from clsweep.files import cache_folder, typed_path
 from clsweep.streams.sources import arrays, layout
 from clsweep.streams.sources.pixels import array_parts, decode, resize
 from clsweep.streams.sources.source import DataSettings, Part, Source
@@ -29,7 +29,8 @@ DOWNLOAD_TIMEOUT = 10
 
 
 def data_folder() -> Path:
-    return Path(os.environ.get("CLSWEEP_DATA") or cache_folder() / "data").expanduser().absolute()
+    named = os.environ.get("CLSWEEP_DATA")
+    return typed_path(named).absolute() if named else cache_folder() / "data"
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ def _omniglot(folders: list[Path], settings: DataSettings) -> Source:
     size = settings.image_size or (28, 28)
 
     def ink(file: Path) -> tuple[str, np.ndarray]:
-        return str(file), resize(255 - decode(file, str(file))[0], *size)[None]
+        return str(file), resize(255 - decode(file, str(file), settings)[0], *size)[None]
 
     def part(is_test: bool) -> Part:
         chosen = [file for file in files if (int(file.stem[-2:]) > 15) == is_test]

@@ -32,9 +32,11 @@ def find(settings: DataSettings) -> Source:
         root, files = path.parent, [path]
 
     if tables := [file for file in files if file.suffix.lower() == ".parquet"]:
-        return parquet(root, tables)
+        return parquet(root, tables, settings)
     if idx := [file for file in files if arrays.IDX_NAME.search(file.name)]:
+        if len(places := sorted({str(file.parent) for file in idx})) > 1:
+            raise InputError(f"{places[0]} and {places[1]} both hold IDX files. Name one folder.")
         return arrays.idx(idx, settings)
     if path.is_dir() and (images := [f for f in files if f.suffix.lower() in folders.SUFFIXES]):
-        return folders.image_folder(root, images)
+        return folders.image_folder(root, images, settings)
     raise InputError(f"{path} is not {KINDS}.")

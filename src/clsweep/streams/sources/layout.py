@@ -5,7 +5,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-TRAIN, TEST, VALIDATION = {"train", "training"}, {"test", "testing"}, {"val", "valid", "validation"}
+from clsweep.errors import InputError
+
+SPLIT_WORDS = {
+    "train": {"train", "training"},
+    "test": {"test", "testing"},
+    "validation": {"val", "valid", "validation", "dev", "eval"},
+}
 
 
 def natural(text: str) -> list[str | int]:
@@ -27,19 +33,27 @@ def walk(folder: Path) -> Iterator[Path]:
             yield folder / entry.name
 
 
-def by_split(words: dict[Path, set[str]]) -> dict[bool, list[Path]]:
-    """Group files, given the words that name each, by whether they are test data.
+def split_named(name: str) -> str | None:
+    """train, test or validation, if a word of `name` says so."""
+    words = set(re.findall("[a-z]+", name.lower()))
+    found = [split for split, known in SPLIT_WORDS.items() if words & known]
+    if len(found) > 1:
+        raise InputError(f"{name} is named for both {found[0]} and {found[1]}. Rename it.")
+    return found[0] if found else None
+
+
+def by_split(splits: dict[Path, str | None]) -> dict[bool, list[Path]]:
+    """Group files, given the split that each is named for, by whether they are test data.
 
     A validation split stands in for a missing test split, and is otherwise left out.
     """
-    train, test, validation = (
-        [file for file, found in words.items() if found & names]
-        for names in (TRAIN, TEST, VALIDATION)
+    train, test, validation, unnamed = (
+        [file for file, named in splits.items() if named == split] for split in (*SPLIT_WORDS, None)
     )
-    held_out = test or validation
-    if not train:
-        others = {*test, *validation}
-        train = [file for file in words if file not in others]
-    if not train:
-        return {False: held_out}
-    return {False: train, True: held_out} if held_out else {False: train}
+    if train and unnamed:
+        raise InputError(
+            f"{unnamed[0]} lies beside a train split, and is in no split. Move it into one, or "
+            "out of the data set."
+        )
+    train, held_out = train or unnamed, test or validation
+    return {False: train, True: held_out} if train and held_out else {False: train or held_out}

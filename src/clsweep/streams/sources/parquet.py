@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,15 +15,17 @@ import pyarrow.parquet as pq
 from clsweep.errors import InputError
 from clsweep.streams.sources import layout
 from clsweep.streams.sources.pixels import decode
-from clsweep.streams.sources.source import Part, Source
+from clsweep.streams.sources.source import DataSettings, Part, Source
 
 
-def parquet(root: Path, files: Sequence[Path]) -> Source:
+def parquet(root: Path, files: Sequence[Path], settings: DataSettings) -> Source:
+    def split_of(file: Path) -> str | None:
+        innermost_first = map(layout.split_named, reversed(file.relative_to(root).parts))
+        return next(filter(None, innermost_first), None) if len(files) > 1 else None
+
     def read(scratch: Path) -> list[Part]:
-        words = {
-            file: set(re.findall("[a-z]+", str(file.relative_to(root)).lower())) for file in files
-        }
-        return [_part(found, is_test) for is_test, found in layout.by_split(words).items()]
+        groups = layout.by_split({file: split_of(file) for file in files})
+        return [_part(found, is_test, settings) for is_test, found in groups.items()]
 
     return Source(files, read)
 
@@ -36,10 +39,14 @@ def _opened(file: Path) -> Iterator[pq.ParquetFile]:
         raise InputError(f"{file} cannot be read as Parquet: {error}") from None
 
 
-def _part(files: Sequence[Path], is_test: bool) -> Part:
+def _part(files: Sequence[Path], is_test: bool, settings: DataSettings) -> Part:
     with _opened(files[0]) as table:
         schema = table.schema_arrow
     image, label = _columns(files[0], schema)
+    if not label and len(schema.names) > 1:
+        print(
+            f"{files[0]} has no column named 'label', so it is read as unlabelled.", file=sys.stderr
+        )
     count = 0
     labels: list[object] = []
     for file in files:
@@ -55,17 +62,21 @@ def _part(files: Sequence[Path], is_test: bool) -> Part:
                 batches = table.iter_batches(256, columns=[image], use_threads=False)
                 cells = (cell for batch in batches for cell in batch[image].to_pylist())
                 for row, cell in enumerate(cells):
-                    yield _decode(file, row, cell)
+                    yield _decode(file, row, cell, settings)
 
     described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     names = described.get("info", {}).get("features", {}).get(label, {}).get("names")
     return Part(count, images, labels if label else None, is_test, names)
 
 
-def _decode(file: Path, row: int, cell: dict | bytes | None) -> tuple[str, np.ndarray]:
+def _decode(
+    file: Path, row: int, cell: dict | bytes | None, settings: DataSettings
+) -> tuple[str, np.ndarray]:
     data, path = (cell["bytes"], cell.get("path")) if isinstance(cell, dict) else (cell, None)
     name = f"{file}, row {row}" + (f" ({path})" if path else "")
-    return name, decode(file.parent / path if path and not data else io.BytesIO(data or b""), name)
+    return name, decode(
+        file.parent / path if path and not data else io.BytesIO(data or b""), name, settings
+    )
 
 
 def _columns(file: Path, schema: pa.Schema) -> tuple[str, str | None]:

@@ -13,15 +13,18 @@ from clsweep.streams.sources.source import DataSettings, Part
 RUN_BYTES = 8 << 20
 
 
-def decode(file: Path | IO[bytes], name: str) -> np.ndarray:
+def decode(file: Path | IO[bytes], name: str, settings: DataSettings) -> np.ndarray:
     """One image file as (1, H, W, C)."""
     try:
         with Image.open(file) as opened:
             ImageOps.exif_transpose(opened, in_place=True)
-            if opened.mode.startswith("I;16"):
-                return (np.asarray(opened) >> 8).astype(np.uint8)[None, :, :, None]
-            if opened.mode in ("I", "F"):
-                raise ValueError("its 32-bit pixels have no known range; save it with 8 or 16 bits")
+            if opened.mode.startswith(("I", "F")):  # Cameras seldom fill such a range.
+                if not settings.pixel_range:
+                    raise InputError(
+                        f"{name} has more than 8 bits, so black and white are not evident. "
+                        "Set stream.pixel_range, for example to [0, 4095] or [0, 65535]."
+                    )
+                return _scaled(np.asarray(opened)[None, :, :, None], *settings.pixel_range, name)
             mode = "L" if opened.mode in ("1", "L", "LA") else "RGB"
             image = opened.convert(mode + "A" if opened.has_transparency_data else mode)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
@@ -34,7 +37,7 @@ def finish(images: np.ndarray, settings: DataSettings) -> np.ndarray:
     """Flatten transparency and resize."""
     if images.shape[-1] in (2, 4):
         alpha = images[..., -1:] / np.float32(255)
-        behind = 255 if settings.background == "white" else 0
+        behind = 0 if settings.background == "black" else 255
         images = np.rint(images[..., :-1] * alpha + behind * (1 - alpha)).astype(np.uint8)
     if settings.image_size and settings.image_size != images.shape[1:3]:
         images = np.stack([resize(image, *settings.image_size) for image in images])
@@ -66,19 +69,23 @@ def array_parts(
 
         def images() -> Iterator[tuple[str, np.ndarray]]:
             for run in _runs(mapped):
-                if run.dtype != np.uint8 or (black, white) != (0, 255):
-                    scaled = np.rint((run.astype(np.float32) - black) * (255 / (white - black)))
-                    if not (scaled.min() >= 0 and scaled.max() <= 255):
-                        raise InputError(
-                            f"{name} has pixels from {run.min():g} to {run.max():g}, outside "
-                            f"stream.pixel_range [{black:g}, {white:g}]."
-                        )
-                    run = scaled.astype(np.uint8)
-                yield name, layouts[is_test](run)
+                yield name, layouts[is_test](_scaled(run, black, white, name))
 
         return Part(len(mapped()), images, labels, is_test)
 
     return [part(is_test) for is_test in sorted(splits)]
+
+
+def _scaled(run: np.ndarray, black: float, white: float, name: str) -> np.ndarray:
+    if run.dtype == np.uint8 and (black, white) == (0, 255):
+        return run
+    scaled = np.rint((run.astype(np.float32) - black) * (255 / (white - black)))
+    if not (scaled.min() >= 0 and scaled.max() <= 255):
+        raise InputError(
+            f"{name} has pixels from {run.min():g} to {run.max():g}, outside "
+            f"stream.pixel_range [{black:g}, {white:g}]."
+        )
+    return scaled.astype(np.uint8)
 
 
 def _runs(mapped: Callable[[], np.ndarray]) -> Iterator[np.ndarray]:
@@ -107,6 +114,11 @@ def _layout(
         raise InputError(
             f"{name}: shape {shape} could have its channels first or last. "
             "Set stream.channels to first or last."
+        )
+    if shape[1 if fits == ["first"] else 3] in (2, 4) and not settings.background:
+        raise InputError(
+            f"{name}: shape {shape} is neither grey nor RGB. If its last channel is alpha, set "
+            "stream.background to white or black. Otherwise keep one channel, or three."
         )
     return (lambda run: run.transpose(0, 2, 3, 1)) if fits == ["first"] else (lambda run: run)
 

@@ -23,9 +23,9 @@ class DataSettings(Settings):
     channels: Literal["first", "last"] | None = None
     """Where an array keeps its colour channels, if its shape does not tell."""
     pixel_range: tuple[float, float] | None = None
-    """The values that stand for black and white in an array, if they are not evident."""
-    background: Literal["white", "black"] = "white"
-    """What shows through transparent pixels."""
+    """The values that stand for black and white in arrays or 16-bit files, if not evident."""
+    background: Literal["white", "black"] | None = None
+    """What shows through transparent pixels. Unset: white, but an array with alpha must say."""
 
     @field_validator("image_size", mode="before")
     @classmethod

@@ -5,7 +5,7 @@ variants:
   labels-only: {learner.name: labels-only}
   kiera: {learner.name: kiera}
   # One epoch would be 1,100 updates. This makes about as many as KIERA's extractor gets.
-  curl: {learner: {name: curl, epochs: 25}}
+  curl: {learner: {name: curl, epochs: 25, binarise: all}}
   stam: {learner.name: stam}
   dcn: {learner.name: dcn, grid: {learner.regulariser: [none, lwf, si]}}
   ae-kmeans: {learner.name: ae-kmeans, grid: {learner.regulariser: [none, lwf, si]}}
