@@ -8,7 +8,7 @@ import os
 
 from benchmarks import curl, measure, orchestration, peers, trials
 
-PAPER_BATCHES, WINDOW_BATCHES, TRIALS = 5000, 300, 200
+PAPER_BATCHES, OVERHEAD_BATCHES, SCALING_BATCHES, TRIALS = 5000, 1000, 300, 200
 
 
 def show(work, ours, theirs, unit, against):
@@ -114,9 +114,9 @@ def main():
     measure.call(trials.trial, curl.PRESET, "stream.batches_per_task=1", "learner.components=3")
     one_core(parts)
     if "overhead" in parts:
-        overhead(PAPER_BATCHES if arguments.full else WINDOW_BATCHES)
+        overhead(PAPER_BATCHES if arguments.full else OVERHEAD_BATCHES)
     if "scaling" in parts:
-        scaling(WINDOW_BATCHES)
+        scaling(SCALING_BATCHES)
 
 
 if __name__ == "__main__":

@@ -31,6 +31,18 @@ PRIVATE_RAY_ENVIRONMENT = {
     "RAY_AUTH_MODE": "token",
     "RAY_USAGE_STATS_REPORT_URL": "",
 }
+IDLE_RAY_ENVIRONMENT = {
+    "RAY_enable_metrics_collection": "0",
+    "RAY_enable_timeline": "0",
+    "RAY_event_stats": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_raylet_report_resources_period_milliseconds": "1000",
+    "RAY_raylet_check_gc_period_milliseconds": "2000",
+    "RAY_local_fs_monitor_interval_ms": "5000",
+    "REPORTER_UPDATE_INTERVAL_MS": "600000",
+    "AUTOSCALER_UPDATE_INTERVAL_S": "600",
+}
+"""A private Ray has no dashboard and no other nodes to keep informed."""
 
 
 class RayLostError(Exception):
@@ -60,6 +72,7 @@ class OnRay:
         self._setup, self._log = (address, folder, shards), log
         self._environment = os.environ | TUNE_ENVIRONMENT | {"CLSWEEP_CACHE": str(cache_folder())}
         if not address:
+            self._environment = IDLE_RAY_ENVIRONMENT | self._environment
             self._environment |= PRIVATE_RAY_ENVIRONMENT | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
             self._environment.setdefault(
                 "AWS_SHARED_CREDENTIALS_FILE", str(Path.home() / ".aws/credentials")

@@ -1,6 +1,7 @@
 """The process that writes to MLflow, so that a slow or dead server never holds up a sweep."""
 
 import contextlib
+import gc
 import os
 import sys
 import threading
@@ -96,6 +97,7 @@ class Writer:
 
 def main(line: Connection) -> None:
     os.nice(10)
+    gc.freeze()  # Or each full collection would walk all that MLflow has imported.
     processes.outlast_sigterm()
     writer = Writer(line)
     threading.Thread(target=writer.listen, daemon=True).start()

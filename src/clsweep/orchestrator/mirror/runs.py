@@ -12,6 +12,7 @@ from pathlib import Path
 import mlflow
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from clsweep.files import Folder, cache_folder, digest
 from clsweep.orchestrator.mirror.target import ARTIFACTS, DATABASE, database_uri, tracking_server
@@ -24,6 +25,7 @@ KEY, SWEEP = "clsweep.key", "sweep_id"
 @dataclass
 class Run:
     id: str
+    artifact_uri: str
     status: str
     tags: dict[str, str]
     has_params: bool = False
@@ -78,6 +80,7 @@ class Runs:
             runs += [
                 Run(
                     run.info.run_id,
+                    run.info.artifact_uri,
                     run.info.status,
                     run.data.tags,
                     bool(run.data.params),
@@ -96,7 +99,7 @@ class Runs:
         if key not in self.by_key:
             start = int(1000 * (started or time.time()))
             info = self.client.create_run(self.experiment, start, tags, name[:250]).info
-            self.by_key[key] = Run(info.run_id, info.status, tags)
+            self.by_key[key] = Run(info.run_id, info.artifact_uri, info.status, tags)
         self.log(self.by_key[key], tags=tags)
         return self.by_key[key]
 
@@ -136,7 +139,9 @@ class Runs:
         """A folder whose files become the run's artifacts."""
         with tempfile.TemporaryDirectory() as folder:
             yield Path(folder)
-            self.client.log_artifacts(run.id, folder)
+            # The client's own method would first read the whole run back.
+            store = get_artifact_repository(run.artifact_uri, self.client.tracking_uri)
+            store.log_artifacts(folder)
 
 
 def _private_database(local: Path) -> str:
