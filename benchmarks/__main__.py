@@ -21,13 +21,9 @@ def show(work, ours, theirs, unit, against):
 
 def one_core(parts):
     kiera, stam = (os.environ.get(name) for name in ("KIERA_PROGRAM", "STAM_PROGRAM"))
-    tasks = {}
+    tasks = {"orchestration": (orchestration.compare, TRIALS)} if "orchestration" in parts else {}
     for scenario in ("permuted", "split") if "kiera" in parts and kiera else ():
         tasks[f"authors {scenario}"] = (peers.kiera, os.path.realpath(kiera), scenario)
-    if "orchestration" in parts:
-        tasks["stock"] = (orchestration.stock_tune, TRIALS, True)
-        tasks["floor"] = (orchestration.stock_tune, TRIALS, False)
-        tasks["ours"] = (orchestration.ours, TRIALS)
     for scenario in ("permuted", "split") if "kiera" in parts else ():
         tasks[scenario] = (trials.trial, f"kiera-{scenario}-mnist")
     if "curl" in parts:
@@ -66,9 +62,9 @@ def one_core(parts):
             "ms",
             "the authors'",
         )
-    if "ours" in found:
-        show("Orchestration", found["ours"], found["stock"], "s", "Tune with its MLflow callback")
-        show("Orchestration", found["ours"], found["floor"], "s", "Tune with no logger")
+    if costs := found.get("orchestration"):
+        show("Orchestration", costs["ours"], costs["stock"], "s", "Tune with its MLflow callback")
+        show("Orchestration", costs["ours"], costs["floor"], "s", "Tune with no logger")
 
 
 def overhead(batches):

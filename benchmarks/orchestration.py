@@ -31,6 +31,16 @@ def idle_sweep(trials):
     return "idle.yaml"
 
 
+def compare(trials):
+    """One after another: side by side they would wait for each other's writes to the disk."""
+    cores = sorted(os.sched_getaffinity(0))
+    return {
+        "ours": measure.call(ours, trials, cores=cores),
+        "floor": measure.call(stock_tune, trials, False, cores=cores),
+        "stock": measure.call(stock_tune, trials, True, cores=cores),
+    }
+
+
 def ours(trials):
     """Seconds for each trial, with start-up, the MLflow mirror and its report."""
     return measure.clsweep("run", idle_sweep(trials), "--out", "out") / trials

@@ -43,10 +43,10 @@ class Ruler:
         centred = self.references - origin
         return origin, centred, centred.square().sum(1)
 
-    def ranks(self, points: Tensor) -> Tensor:
+    def ranks(self, points: Tensor, out: Tensor | None = None) -> Tensor:
         """Squared distances less a constant for each point: enough to compare them."""
         origin, centred, squares = self._centred
-        return torch.addmm(squares, points - origin, centred.T, alpha=-2)
+        return torch.addmm(squares, points - origin, centred.T, alpha=-2, out=out)
 
     def distances(self, points: Tensor) -> Tensor:
         squares = (points - self._centred[0]).square().sum(1, keepdim=True)

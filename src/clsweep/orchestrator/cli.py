@@ -1,5 +1,6 @@
 """The command line: it parses, calls and prints. Heavy imports wait until a command needs them."""
 
+import gc
 import json
 import shutil
 import sys
@@ -297,6 +298,7 @@ def fetch(
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # Importing torch makes a million objects, and no garbage.
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app()

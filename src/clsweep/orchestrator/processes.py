@@ -14,6 +14,12 @@ from pathlib import Path
 
 import psutil
 
+START = (
+    "import gc, runpy, sys; gc.set_threshold(50_000); "
+    "runpy.run_module(sys.argv[2], run_name='__main__')"
+)
+"""As `-m`, but without the collections that take a quarter of the time of large imports."""
+
 
 def spawn(
     module: str, log: Path, environment: Mapping[str, str]
@@ -22,7 +28,7 @@ def spawn(
     ours, theirs = socket.socketpair()
     with theirs, log.open("ab") as output:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-m", module, str(theirs.fileno())],
+            [sys.executable, "-P", "-u", "-c", START, str(theirs.fileno()), module],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

@@ -1,5 +1,7 @@
 """The actor that wraps a learner, as a Trainable of Ray Tune."""
 
+import gc
+import importlib
 import os
 import time
 from typing import TYPE_CHECKING, Any
@@ -42,6 +44,10 @@ class LearnerActor(tune.Trainable):
             os.environ["HOME"] = home
         self._stopping, self._polled = False, -POLL_SECONDS
         self._shards: tuple[str, list[Any]] = ("", [])
+        gc.disable()
+        importlib.import_module("clsweep.orchestrator.trial.worker")
+        gc.freeze()  # With torch's objects set aside, a collection after each trial costs nothing.
+        gc.enable()
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -53,6 +59,8 @@ class LearnerActor(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         report = self.worker.advance(self._should_stop)
+        if report.state != "running":
+            gc.collect()  # A learner in a reference cycle would outlive its trial.
         return {"report": report, "done": report.state != "running"}
 
     def _should_stop(self) -> bool:

@@ -30,7 +30,7 @@ class Loop:
         self._sums: dict[str, list[float]] = {}
         """Of each scalar since the last point of the curves, and how many there were."""
         self._interval = -(-len(self.stream) // CURVE_POINTS)
-        self._batches = self._read()
+        self._batches = _read(self.feed, self.position, self.learner.device)
 
     @property
     def is_done(self) -> bool:
@@ -83,15 +83,6 @@ class Loop:
             sums[0] += _finite(name, value)
             sums[1] += 1
 
-    def _read(self) -> Iterator[tuple[np.ndarray, Tensor]]:
-        device = self.learner.device
-        for block in self.feed.blocks(self.position):
-            images = torch.from_numpy(block.images).to(device)
-            for rows, batch in zip(
-                block.batches, images.split(list(map(len, block.batches))), strict=True
-            ):
-                yield rows, as_input(batch, device)
-
     def final_metrics(self) -> dict[str, float]:
         last = [point for point in self.curves if point.step == self.position]
         return {p.metric: p.value for p in last if p.metric != "batch_accuracy" and not p.family}
@@ -106,7 +97,14 @@ class Loop:
         self.learner.load_state_dict(state["learner"])
         self.position, self.train_seconds, self._sums = state["counts"]
         self.evaluator.scores, self.curves = Scores(**state["scores"]), curves
-        self._batches = self._read()
+        self._batches = _read(self.feed, self.position, self.learner.device)
+
+
+def _read(feed: Feed, position: int, device: torch.device) -> Iterator[tuple[np.ndarray, Tensor]]:
+    for block in feed.blocks(position):
+        images = torch.from_numpy(block.images).to(device).split(list(map(len, block.batches)))
+        for rows, batch in zip(block.batches, images, strict=True):
+            yield rows, as_input(batch, device)
 
 
 def _finite(name: str, value: Any) -> float:

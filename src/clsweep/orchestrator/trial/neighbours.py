@@ -4,7 +4,6 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from clsweep.learners.distances import Ruler, pieces
 
@@ -31,19 +30,20 @@ def nearest_k(points: Tensor, references: Tensor, k: int) -> Tensor:
     `topk` is slow over long rows. The k nearest lie in the k groups whose own nearest are nearest,
     and those are found by a vectorised minimum.
     """
-    ruler, found = Ruler(references), []
+    ruler, runs = Ruler(references), pieces(points, references)
     groups = max(k, -(-len(references) // GROUP))
     members = torch.arange(GROUP, device=points.device)[:, None] * groups
-    for run in pieces(points, references):
-        ranks = ruler.ranks(run)
-        if spare := groups * GROUP - len(references):
-            ranks = F.pad(ranks, (0, spare), value=math.inf)
+    # Made once: small results between large temporaries would keep the heap from reusing those.
+    table = points.new_full((len(runs[0]), groups * GROUP), math.inf)
+    found = torch.empty(len(points), k, dtype=torch.int64, device=points.device)
+    for run, answer in zip(runs, found.split(len(runs[0])), strict=True):
+        ranks = table[: len(run)]
+        ruler.ranks(run, out=ranks[:, : len(references)])
         best_groups = ranks.view(len(run), GROUP, groups).amin(1).topk(k, largest=False).indices
         candidates = (best_groups[:, None] + members).flatten(1)
-        found.append(
-            candidates.gather(1, ranks.gather(1, candidates).topk(k, largest=False).indices)
-        )
-    return torch.cat(found)
+        best = ranks.gather(1, candidates).topk(k, largest=False).indices
+        answer.copy_(candidates.gather(1, best))
+    return found
 
 
 def vote(labels: Tensor) -> Tensor:
