@@ -75,9 +75,6 @@ def page():
         row = digest(configs(record["preset"])[record["config"]].settings())
         seeds[row][record["changes"]].setdefault(record["seed"], record)
 
-    def figure(metric, *numbers):
-        return " ± ".join(catalogue.number(metric, x) for x in numbers if x is not None)
-
     def table(presets, *metrics, only=None):
         lines = [
             ["Row", "n", *(f"`{name}`" for name in metrics), "Device"],
@@ -94,7 +91,7 @@ def page():
                         for m in metrics
                     ]
                     cells = [
-                        figure(m, one.mean, one.std)
+                        catalogue.figure(m, one.mean, one.std)
                         for m, one in zip(metrics, summaries, strict=True)
                     ]
                     devices = "; ".join(
@@ -121,7 +118,7 @@ def page():
                         [
                             "published",
                             "",
-                            *(figure(m, *config.published.get(m, ())) for m in metrics),
+                            *(catalogue.figure(m, *config.published.get(m, ())) for m in metrics),
                             "",
                         ]
                     )

@@ -21,6 +21,9 @@ from clsweep.orchestrator.mirror.target import (
 from clsweep.orchestrator.store.claim import live_claim, this_host
 from clsweep.orchestrator.store.folder import SweepFolder
 
+RUNS_PAGE = "#/experiments?workflowType=machine_learning"
+"""MLflow would open on its pages for language models."""
+
 
 def serve(folder: SweepFolder, port: int, say: Callable[[str], None]) -> int:
     """Until interrupted. Gives the exit status."""
@@ -62,7 +65,7 @@ def serve(folder: SweepFolder, port: int, say: Callable[[str], None]) -> int:
             while process.poll() is None and not _answers(port):
                 time.sleep(0.2)
             if process.poll() is None:
-                say(f"MLflow is at http://127.0.0.1:{port}. Ctrl-C stops it.")
+                say(f"Ctrl-C stops MLflow, which is at http://127.0.0.1:{port}/{RUNS_PAGE}")
             process.wait()
             say(f"MLflow's server stopped. See {log.name}.")
             return 1

@@ -42,8 +42,15 @@ def in_order(metrics: set[str]) -> list[str]:
     return [name for name in METRICS if name in metrics] + sorted(metrics - METRICS.keys())
 
 
-def number(metric: str, value: float, sign: str = "") -> str:
-    decimals = METRICS.get(metric, Metric()).decimals
-    if metric == "clusters" and abs(value) >= 1000:
+def number(metric: str, value: float, sign: str = "", like: float | None = None) -> str:
+    """`like` is the value whose size decides the decimals, if that is another."""
+    size, decimals = abs(value if like is None else like), METRICS.get(metric, Metric()).decimals
+    if size >= 1000:
         decimals = 0
-    return f"{value:{sign}z.4g}" if decimals is None else f"{value:{sign}z.{decimals}f}"
+    elif decimals is None:
+        decimals = 2 if size >= 1 else None
+    return f"{value:{sign}z.3g}" if decimals is None else f"{value:{sign}z.{decimals}f}"
+
+
+def figure(metric: str, mean: float | None = None, std: float | None = None) -> str:
+    return " ± ".join(number(metric, x, like=mean) for x in (mean, std) if x is not None)

@@ -23,6 +23,8 @@ STYLE: Any = {
     "axes.titlesize": 9.5,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "figure.constrained_layout.h_pad": 0.08,
+    "figure.constrained_layout.w_pad": 0.08,
     "legend.frameon": False,
     "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
     "text.parse_math": False,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from clsweep.orchestrator.report import catalogue, overview
@@ -122,12 +123,18 @@ def _curves(series: list[Series], name: str, metrics: list[str], caption: str) -
             low, high = band.mean - band.deviation, band.mean + band.deviation
             if metric in SCORES:
                 low, high = low.clip(0, 100), high.clip(0, 100)
-            axes.fill_between(band.tasks, low, high, color=colour, alpha=0.18, linewidth=0)
+            elif name == "structure":
+                low = low.clip(0)
+            axes.fill_between(
+                band.tasks, low, high, color=colour, alpha=min(0.18, 0.5 / len(drawn)), linewidth=0
+            )
         ends = [one.bands[metric].mean.max() for _, one in drawn]
         if name == "structure" and min(ends) > 0 and max(ends) > 20 * min(ends):
-            axes.set_yscale("log", nonpositive="mask")
+            axes.set_yscale("symlog", linthresh=1)
             axes.yaxis.set_major_formatter("{x:g}")
-            axes.yaxis.set_minor_formatter("")
+        elif name == "structure":
+            axes.set_ylim(bottom=0)
+            axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
         time_axis(axes, max(one.tasks for _, one in drawn))
         axes.set_title(short(metric))
     if len(series) > 1:

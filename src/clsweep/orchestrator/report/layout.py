@@ -43,7 +43,7 @@ def footnotes(table: Table, marks_best: bool = False) -> list[str]:
 
 
 def _figure(metric: str, mean: float | None = None, std: float | None = None) -> str:
-    return " ± ".join(catalogue.number(metric, x) for x in (mean, std) if x is not None) or NOTHING
+    return catalogue.figure(metric, mean, std) or NOTHING
 
 
 def _summary(table: Table) -> Sheet:

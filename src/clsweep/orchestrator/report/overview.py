@@ -146,7 +146,8 @@ def _against(
             name_ticks(axes.xaxis, names)
         elif values[0] > 0 and values[-1] > 20 * values[0] and np.median(values) < values[-1] / 3:
             axes.set_xscale("log")
-            axes.xaxis.set_major_formatter("{x:g}")
+            shown = values[:: -(-len(values) // 5)]
+            axes.set_xticks(shown, [f"{value:g}" for value in shown])
             axes.minorticks_off()
         axes.set_xlabel(short(axis))
         _title(axes, metric)
