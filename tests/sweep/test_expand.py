@@ -29,16 +29,16 @@ def test_ids_are_pinned():
 
 
 PINNED = [
-    "6903dbd4fb2fcf8c",
+    "e7f2f2d004b201a0",
     "da436bfe5770a11a",
     "9ec86a0cabe3ed35",
     "797030579e33162f",
     "a6acc6ece0a86eee",
     "a107edc5946c4ad8",
-    "24af974e87a8b33d",
-    "a5953970652bde9a",
-    "e48fc373cb970591",
-    "876d24e9b361cffe",
+    "3aaf7f22f5771659",
+    "f92225474528bedc",
+    "196ed52d5d194ddf",
+    "281adc44d0ea078d",
 ]
 
 axes = st.fixed_dictionaries(

@@ -32,6 +32,7 @@ PRIVATE_RAY_ENVIRONMENT = {
     "RAY_USAGE_STATS_REPORT_URL": "",
 }
 IDLE_RAY_ENVIRONMENT = {
+    "RAY_gcs_rpc_server_reconnect_timeout_s": "3",  # Nobody will restart it but us.
     "RAY_enable_metrics_collection": "0",
     "RAY_enable_timeline": "0",
     "RAY_event_stats": "0",

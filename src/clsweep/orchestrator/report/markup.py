@@ -25,7 +25,7 @@ LATEX = {
 def as_markdown(table: Table, per_seed: bool = False) -> str:
     def text(cell: str) -> str:
         return re.sub(
-            r"[\\`*\[\]<>|~&$#!@:]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(cell).strip()
+            r"[\\`*\[\]<>|~&$#!@]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(cell).strip()
         )
 
     blocks = []

@@ -114,4 +114,7 @@ def _explain(error: Exception) -> str:
         return "it has a tab. Indent with spaces."
     if hasattr(error, "encoding"):
         return f"{problem}. Save the file as UTF-8."
-    return f"{problem}. Check the indentation, brackets and quotes here and on the line before."
+    return (
+        f"{problem}. Look here and just above for wrong indents, brackets, quotes or no-break "
+        "spaces."
+    )
