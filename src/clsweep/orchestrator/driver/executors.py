@@ -39,6 +39,8 @@ IDLE_RAY_ENVIRONMENT = {
     "RAY_task_events_report_interval_ms": "0",
     "RAY_raylet_report_resources_period_milliseconds": "1000",
     "RAY_raylet_check_gc_period_milliseconds": "2000",
+    "RAY_memory_monitor_refresh_ms": "1000",
+    "RAY_gcs_pull_resource_loads_period_milliseconds": "60000",
     "RAY_local_fs_monitor_interval_ms": "5000",
     "REPORTER_UPDATE_INTERVAL_MS": "600000",
     "AUTOSCALER_UPDATE_INTERVAL_S": "600",
