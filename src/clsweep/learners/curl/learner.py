@@ -136,7 +136,7 @@ class Curl(Learner):
         if self.settings.replay == "dynamic":
             self.replay.take_snapshot(self.adam.working, self.usage)
         weights = self.adam.weights
-        parent = model.infer(weights, torch.cat(list(poor)))[0].exp().sum(0).argmax()
+        parent = model.categorise(weights, torch.cat(list(poor)))[0].exp().sum(0).argmax()
         self._add_component({name: weights[name][parent][None] for name in model.PER_COMPONENT})
         y = torch.full((len(poor[0]),), self.components - 1, device=self.device)
         for x in list(poor) * self.settings.expansion_passes:
@@ -162,16 +162,16 @@ class Curl(Learner):
 
     # Reading
 
-    def _infer(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        with torch.no_grad():
-            log_q, posteriors = model.infer(self.adam.working, self._pixels(images))
-        return log_q, posteriors
+    @torch.no_grad()
+    def _log_q(self, images: Tensor) -> Tensor:
+        return model.categorise(self.adam.working, self._pixels(images))[0]
 
     def cluster(self, images: Tensor) -> Tensor:
-        return self._infer(images)[0].argmax(1)
+        return self._log_q(images).argmax(1)
 
+    @torch.no_grad()
     def embed(self, images: Tensor) -> Tensor:
-        log_q, posteriors = self._infer(images)
+        log_q, posteriors = model.infer(self.adam.working, self._pixels(images))
         each = torch.arange(len(images), device=self.device)
         if self.settings.embedding == "mean":
             return model.mean_and_variance(posteriors[each, log_q.argmax(1)].float())[0]
@@ -187,7 +187,7 @@ class Curl(Learner):
             return None
         width = int(labels.max()) + 1
         scores = images.new_full((len(images), max(width, max(self.classes) + 1)), -math.inf)
-        scores[:, self.classes] = self._infer(images)[0]
+        scores[:, self.classes] = self._log_q(images)
         return scores[:, :width]
 
     def sizes(self) -> dict[str, float]:

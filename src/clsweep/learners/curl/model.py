@@ -59,10 +59,16 @@ def _perceptron(w: Weights, network: str, rows: Tensor) -> Tensor:
     return rows
 
 
+def categorise(w: Weights, x: Tensor) -> tuple[Tensor, Tensor]:
+    """log q(y|x) as (N, K), and the shared representation."""
+    hidden = _perceptron(w, "encoder", x).relu_()
+    logits = F.linear(hidden.to(w["y.weight"].dtype), w["y.weight"], w["y.bias"])
+    return logits.log_softmax(1), hidden
+
+
 def infer(w: Weights, x: Tensor) -> tuple[Tensor, Tensor]:
     """log q(y|x) as (N, K), and the Gaussians q(z|x, y) as (N, K, 2Z)."""
-    hidden = _perceptron(w, "encoder", x).relu_()
-    log_q = F.linear(hidden.to(w["y.weight"].dtype), w["y.weight"], w["y.bias"]).log_softmax(1)
+    log_q, hidden = categorise(w, x)
     heads = F.linear(hidden, w["z.weight"].flatten(0, 1), w["z.bias"].flatten())
     return log_q, heads.unflatten(1, w["z.bias"].shape)
 
