@@ -40,7 +40,7 @@ def test_ray_gives_the_bits_of_an_in_process_run(no_mirror):
     variants = {
         "curl": {"learner": SMALL_CURL},
         "kiera": {"learner": SMALL_KIERA},
-        "turned": {"stream.scenario": "rotated"},
+        "other data": {"stream.scenario": "rotated", "stream.image_size": 12},
     }
     file = sweep(variants=variants, run={"shards": 3, "checkpoint_seconds": 0})
     assert clsweep.run(file, out="ray").finished

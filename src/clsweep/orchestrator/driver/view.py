@@ -120,10 +120,10 @@ class View:
 
     def _picture(self, headline: str, running: list[tuple[Trial, Report]]) -> RenderableType:
         table = Table.grid(padding=(0, 2))
-        table.add_column(no_wrap=True, max_width=max(20, self._console.width - 48))
+        table.add_column(no_wrap=True, max_width=max(20, self._console.width - 36))
         for trial, now in running[:ROWS]:
             count = f"{now.position:,}/{now.batches:,}" if now.batches else "starting"
-            bar = ProgressBar(now.batches or 1, now.position, width=24)
+            bar = ProgressBar(now.batches or 1, now.position, width=16)
             table.add_row(Text(f"  {trial.name}"), bar, count)
         more = [Text(f"  and {len(running) - ROWS} more")] if len(running) > ROWS else []
         return Group(Text(headline, "bold"), table, *more)
