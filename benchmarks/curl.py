@@ -12,9 +12,10 @@ from torch.nn import functional as F
 import clsweep
 from benchmarks import measure
 from clsweep.learners.curl.learner import Curl
+from clsweep.orchestrator.plugins.learners import learner_settings
 from clsweep.orchestrator.sweep import expand
-from clsweep.orchestrator.sweep.resolve import build_stream
-from clsweep.orchestrator.trial import runtime
+from clsweep.orchestrator.sweep.resolve import config_stream
+from clsweep.orchestrator.training import runtime
 from clsweep.streams.dataset import Dataset
 from clsweep.streams.shards import Shard
 
@@ -25,9 +26,8 @@ def bare(overrides):
     """A learner and a generator that teaches it one batch at a time, from images in memory."""
     [config] = expand.load(PRESET, overrides).configs
     dataset = Dataset.cached(config.data_id)
-    stream, images = build_stream(config, dataset, 0), torch.tensor(Shard(dataset).images)
-    settings = {key: value for key, value in config.learner.items() if key != "name"}
-    learner = Curl(Curl.Settings(**settings), dataset.shape, 0, CPU)
+    stream, images = config_stream(config, dataset, 0), torch.tensor(Shard(dataset).images)
+    learner = Curl(learner_settings(Curl, config.learner), dataset.shape, 0, CPU)
 
     def steps():
         for position in range(len(stream)):

@@ -7,7 +7,7 @@ import torch
 from torchvision import datasets, transforms
 
 from clsweep.learners.baselines.stam import Stam
-from clsweep.orchestrator.trial import runtime
+from clsweep.orchestrator.training import runtime
 from clsweep.streams.sources.builtin import data_folder
 
 

@@ -14,8 +14,8 @@ from jinja2 import StrictUndefined, Template
 from clsweep.files import digest
 from clsweep.orchestrator.report import catalogue, results, statistics
 from clsweep.orchestrator.store.folder import SweepFolder
-from clsweep.orchestrator.sweep import expand, layers
-from clsweep.orchestrator.sweep.records import spell
+from clsweep.orchestrator.sweep import expand, overrides
+from clsweep.orchestrator.sweep.config import spell
 
 DOCS = Path(__file__).parents[1] / "docs"
 KEYS = ("preset", "config", "changes", "seed")
@@ -35,7 +35,7 @@ def read():
 def records(folder):
     """A sweep must have a preset's name and labels. Where its settings differ, that is recorded."""
     for row in results.load([SweepFolder(folder)]):
-        if row.sweep not in layers.preset_names() or row.label not in configs(row.sweep):
+        if row.sweep not in overrides.preset_names() or row.label not in configs(row.sweep):
             raise SystemExit(f"{folder}: {row.label} of {row.sweep} is not a row of a preset.")
         preset = configs(row.sweep)[row.label].settings()
         changes = [
@@ -43,13 +43,11 @@ def records(folder):
             for key, value in row.config.settings().items()
             if preset.get(key) != value
         ]
-        for seed, result in row.finished.items():
-            used = {
-                f"{one['device']}, {one['precision']}" for one in result.content["environments"]
-            }
+        for seed, scores in row.finished.items():
+            used = {f"{one['device']}, {one['precision']}" for one in scores.environments}
             metrics = {
                 name: f"{value:.6g}"
-                for name, value in result.content["metrics"].items()
+                for name, value in row.final_values[seed].items()
                 if name in METRICS
             }
             names = dict(
@@ -91,7 +89,7 @@ def page():
                         for m in metrics
                     ]
                     cells = [
-                        catalogue.figure(m, one.mean, one.std)
+                        catalogue.figure(catalogue.info(m), one.mean, one.std)
                         for m, one in zip(metrics, summaries, strict=True)
                     ]
                     devices = "; ".join(
@@ -118,7 +116,10 @@ def page():
                         [
                             "published",
                             "",
-                            *(catalogue.figure(m, *config.published.get(m, ())) for m in metrics),
+                            *(
+                                catalogue.figure(catalogue.info(m), *config.published.get(m, ()))
+                                for m in metrics
+                            ),
                             "",
                         ]
                     )

@@ -4,29 +4,26 @@ import resource
 import time
 
 from clsweep.orchestrator.driver.plan import Plan
+from clsweep.orchestrator.store.status import TrialState
 from clsweep.orchestrator.sweep import expand
-from clsweep.orchestrator.trial.worker import Worker
+from clsweep.orchestrator.training.worker import Worker
 from clsweep.streams.shards import Shard
 
 
 def trial(preset, *overrides):
-    plan = Plan.make(expand.load(preset, [*overrides, "seeds=1"]), "out")
-    plan.write("stop")
+    """`preset` may also be a sweep file. Rows that share the training are all scored."""
+    plan = Plan.to_run(expand.load(preset, [*overrides, "seeds=1"]), "out")
+    plan.write()
     plan.stage_data(for_cluster=False)
-    [one] = plan.trials
-    job = plan.job(one, gpu=0)
-    start, worker = (
-        time.perf_counter(),
-        Worker(job, lambda dataset: Shard(dataset).ask, capture=False),
-    )
-    while (report := worker.advance(lambda: False)).state == "running":
+    [work] = plan.work.values()
+    start = time.perf_counter()
+    worker = Worker(plan.job(work, gpu=0), lambda dataset: Shard(dataset).ask, capture=False)
+    while (progress := worker.advance(lambda: False)).state == TrialState.RUNNING:
         pass
-    if report.state != "finished":
-        raise RuntimeError(report.error)
-    seconds, metrics = (
-        time.perf_counter() - start,
-        plan.folder.history(one.id).result.content["metrics"],
-    )
+    if {ending.state for ending in progress.endings.values()} != {TrialState.FINISHED}:
+        raise RuntimeError(progress.error or progress.endings)
+    seconds = time.perf_counter() - start
+    metrics = plan.histories[work.id].reread().scores(work.trial.id).metrics(["task_accuracy"])
     return {
         "seconds": seconds,
         "learning": metrics["train_seconds"],

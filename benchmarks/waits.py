@@ -17,11 +17,12 @@ import torch
 from PIL import Image
 
 from benchmarks import measure, orchestration, trials
+from benchmarks.orchestration import REPORTS
 from clsweep.learners.curl.learner import Curl
 from clsweep.orchestrator.store.attempt import Attempt
 from clsweep.orchestrator.store.folder import SweepFolder
 from clsweep.orchestrator.sweep import expand
-from clsweep.orchestrator.trial import neighbours, saving
+from clsweep.orchestrator.training import saving
 from clsweep.streams.cache import prepare
 from clsweep.streams.feed import Feed
 from clsweep.streams.scenarios import Rotated
@@ -68,17 +69,9 @@ def write_ten_mnists(folder):
     )
 
 
-def knn():
-    sizes = {size: torch.randn(70_000, size) for size in (32, 96)}
-    return {
-        size: timed(lambda x=x: neighbours.nearest_k(x[:10_000], x[10_000:], 10))
-        for size, x in sizes.items()
-    }
-
-
 def checkpoint(components):
     learner = Curl(Curl.Settings(components=components), (1, 28, 28), 0, torch.device("cpu"))
-    attempt = Attempt(SweepFolder("out").trial("a"), "0001-a")
+    attempt = Attempt(SweepFolder("out").root, "a", "0001-a")
     return timed(
         lambda: attempt.checkpoint(
             {"position": 1}, {"state": saving.encode_state(learner.state_dict())}, None
@@ -92,17 +85,16 @@ def commands(configs):
         "seeds": 5,
         "stream": "digits",
     }
-    Path("many.yaml").write_text(
-        json.dumps(sweep | {"grid": {"eval.labels_per_class": list(range(1, configs + 1))}})
-    )
-    measure.clsweep(
-        "run", "many.yaml", "--in-process", "--only", "labels_per_class=1 seed=0", "--out", "out"
-    )
-    folder, first, *others = SweepFolder("out"), *expand.load("many.yaml").trials
+    sweep["grid"] = {"stream.batches_per_task": list(range(REPORTS, REPORTS + configs))}
+    Path("many.yaml").write_text(json.dumps(sweep))
+    first, *others = expand.load("many.yaml").trials
+    measure.clsweep("run", "many.yaml", "--in-process", "--only", first.id, "--out", "out")
+    source = Path("out/trainings", first.training_id)
+    [result] = source.glob("*/result.json")
     for trial in others:
-        shutil.copytree(
-            folder.trial(first.id).path, folder.trial(trial.id).path, copy_function=os.link
-        )
+        copy = shutil.copytree(source, source.with_name(trial.training_id), copy_function=os.link)
+        (own := copy / result.relative_to(source)).unlink()
+        own.write_text(result.read_text().replace(first.id, trial.id))
     asked = {
         "help": ["--help"],
         "dry run": ["run", "many.yaml", "--dry-run", "--out", "out"],
@@ -126,7 +118,6 @@ def main():
             f"{large}/ten.parquet",
         ]
         tasks = {f"data, {Path(name).name}": (waits.data, name) for name in reversed(names)}
-        tasks["k-NN, by embedding size"] = (waits.knn,)
         tasks |= {f"checkpoint, {n} components": (waits.checkpoint, n) for n in (20, 150)}
         tasks |= {f"commands, {5 * n} trials": (waits.commands, n) for n in (2, 2000)}
         wide = ("learner.components=150", "learner.expansion=false", "stream.batches_per_task=20")

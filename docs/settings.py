@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from clsweep.learners import BUILTIN
-from clsweep.orchestrator.sweep import code
-from clsweep.orchestrator.sweep.records import EvalSettings, Resources, RunSettings, spell
+from clsweep.orchestrator.plugins.learners import find_learner, learner_class
+from clsweep.orchestrator.scoring.settings import EvalSettings
+from clsweep.orchestrator.sweep.config import Resources, RunSettings, spell
 from clsweep.streams.scenarios import SCENARIOS, Scenario
 from clsweep.streams.sources.source import DataSettings
 
@@ -51,7 +52,9 @@ def sections(kinds, shared):
 
 
 def page():
-    learners = {name: (code.load(code.find(name, Path())[1]).Settings, "") for name in BUILTIN}
+    learners = {
+        name: (learner_class(find_learner(name, Path())[1]).Settings, "") for name in BUILTIN
+    }
     parts = [
         HEAD,
         "## stream\n",

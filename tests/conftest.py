@@ -63,4 +63,4 @@ def no_mirror(monkeypatch):
 
         changed = finish = abandon = __init__
 
-    monkeypatch.setattr("clsweep.orchestrator.driver.run.Follower", Absent)
+    monkeypatch.setattr("clsweep.orchestrator.driver.run.MirrorClient", Absent)

@@ -6,27 +6,46 @@ from typing import TYPE_CHECKING, Any
 from clsweep.errors import InputError
 
 if TYPE_CHECKING:
-    from clsweep.api import curves, load_learner, results, resume, run
+    from clsweep.api import curves, evaluate, load_learner, results, resume, run
     from clsweep.learners.base import Learner, LearnerSettings, Needs
+    from clsweep.notebook import score, stream, train
+    from clsweep.orchestrator.scoring.evaluation import Evaluation
+    from clsweep.orchestrator.scoring.metric import metric
 
 __all__ = [
+    "Evaluation",
     "InputError",
     "Learner",
     "LearnerSettings",
     "Needs",
     "curves",
+    "evaluate",
     "load_learner",
+    "metric",
     "results",
     "resume",
     "run",
+    "score",
+    "stream",
+    "train",
 ]
+
+_MODULES = {
+    "clsweep.api": ("curves", "evaluate", "load_learner", "results", "resume", "run"),
+    "clsweep.learners.base": ("Learner", "LearnerSettings", "Needs"),
+    "clsweep.notebook": ("score", "stream", "train"),
+    "clsweep.orchestrator.scoring.evaluation": ("Evaluation",),
+    "clsweep.orchestrator.scoring.metric": ("metric",),
+}
 
 
 def __getattr__(name: str) -> Any:
     """These need torch, which takes a second to import, and `clsweep --help` does not."""
-    if name not in __all__:
-        raise AttributeError(f"module 'clsweep' has no attribute {name!r}")
-    return getattr(
-        importlib.import_module("clsweep.learners.base" if name[0].isupper() else "clsweep.api"),
-        name,
-    )
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(module), name)
+    raise AttributeError(f"module 'clsweep' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

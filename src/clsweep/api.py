@@ -1,6 +1,5 @@
-"""Run a sweep, read its results and load its learners, from Python."""
+"""Run a sweep, score it again, read its results and load its learners, from Python."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
@@ -10,20 +9,18 @@ import torch
 
 from clsweep.errors import InputError
 from clsweep.learners.base import Learner
-from clsweep.orchestrator.driver.plan import OnChange, Plan, stored_sweep
-from clsweep.orchestrator.driver.run import FINISHED, INTERRUPTED, execute
+from clsweep.orchestrator.driver.changes import OnChange
+from clsweep.orchestrator.driver.plan import Place, Plan
+from clsweep.orchestrator.driver.run import ExitStatus, execute
 from clsweep.orchestrator.report import data, table
-from clsweep.orchestrator.report.results import load
-from clsweep.orchestrator.store import curves as stored_curves
+from clsweep.orchestrator.report.results import Row, load
 from clsweep.orchestrator.store.folder import SweepFolder
-from clsweep.orchestrator.store.history import CURVES, STATE
-from clsweep.orchestrator.sweep import expand
-from clsweep.orchestrator.sweep.layers import Overrides, Source
-from clsweep.orchestrator.sweep.records import select
-from clsweep.orchestrator.trial.saving import decode_state
-from clsweep.orchestrator.trial.worker import build_learner
-
-Place = str | os.PathLike[str]
+from clsweep.orchestrator.store.records import STATE, task_state
+from clsweep.orchestrator.store.status import StoredTrial
+from clsweep.orchestrator.sweep import expand, selection
+from clsweep.orchestrator.sweep.overrides import Overrides, Source
+from clsweep.orchestrator.training.saving import decode_state
+from clsweep.orchestrator.training.session import new_learner
 
 
 @dataclass(frozen=True)
@@ -43,9 +40,19 @@ def run(
     only: str | Sequence[str] = (),
     on_code_change: OnChange = "stop",
 ) -> Outcome:
-    """As `clsweep run`. `sweep` may also be a mapping shaped like a sweep file."""
-    plan = Plan.make(expand.load(sweep, _listed(overrides)), out, _listed(only))
-    return _execute(plan, address, in_process, on_code_change)
+    """Run, resume or extend a sweep, as `clsweep run` does. docs/sweeps.md has the details.
+
+    sweep: a file, a preset's name, or a mapping shaped like a sweep file.
+    overrides: such as {"learner.lr": 1e-4}, or ["learner.lr=1e-4"].
+    out: the sweep's folder, a path or an s3:// address. By default `sweeps/NAME`.
+    address: of a Ray cluster to join. By default a private Ray is started.
+    in_process: run one trial after another, without Ray.
+    only: ids, or words of trials' names such as "curl seed=0".
+    on_code_change: "stop", "rerun" or "keep", for when a learner's or metric's code has changed.
+    """
+    loaded = expand.load(sweep, _listed(overrides))
+    plan = Plan.to_run(loaded, out, _listed(only), _checked(on_code_change))
+    return _execute(plan, address, in_process)
 
 
 def resume(
@@ -56,62 +63,107 @@ def resume(
     only: str | Sequence[str] = (),
     on_code_change: OnChange = "stop",
 ) -> Outcome:
-    """As `clsweep resume`."""
-    plan = Plan.make(stored_sweep(SweepFolder(folder)), folder, _listed(only))
-    return _execute(plan, address, in_process, on_code_change)
+    """Go on with a sweep from its folder alone, as `clsweep resume` does. See `run`."""
+    plan = Plan.to_resume(folder, _listed(only), _checked(on_code_change))
+    return _execute(plan, address, in_process)
+
+
+def evaluate(
+    folder: Place,
+    overrides: Overrides = (),
+    *,
+    address: str | None = None,
+    in_process: bool = False,
+    only: str | Sequence[str] = (),
+    on_code_change: OnChange = "stop",
+    forget: bool = False,
+) -> Outcome:
+    """Score a sweep's kept states under other `eval` settings, as `clsweep evaluate` does.
+
+    It never trains. The rows and metrics join the folder's table. docs/scoring.md has the details.
+
+    overrides: such as {"eval.labels_per_class": 10, "eval.metrics": ["linear_accuracy"]}.
+    forget: first take out of the table all that earlier calls have added.
+    The other arguments are as for `run`.
+    """
+    on_change = _checked(on_code_change)
+    plan = Plan.to_evaluate(folder, _listed(overrides), _listed(only), on_change, forget)
+    return _execute(plan, address, in_process)
 
 
 def _listed(given: Any) -> Any:
     return [given] if isinstance(given, str) else given
 
 
-def _execute(plan: Plan, address: str | None, in_process: bool, on_change: OnChange) -> Outcome:
+def _checked(on_change: OnChange) -> OnChange:
     if on_change not in get_args(OnChange):
         raise InputError(f"on_code_change is stop, rerun or keep, not {on_change!r}.")
-    if (status := execute(plan, address, in_process, on_change)) == INTERRUPTED:
+    return on_change
+
+
+def _execute(plan: Plan, address: str | None, in_process: bool) -> Outcome:
+    if (status := execute(plan, address, in_process)) == ExitStatus.INTERRUPTED:
         raise KeyboardInterrupt
-    return Outcome(str(plan.folder), status == FINISHED)
+    return Outcome(str(plan.folder), status == ExitStatus.FINISHED)
 
 
-def results(*folders: Place, per_seed: bool = False) -> pa.Table:
-    """With the columns of `clsweep report --format csv`."""
-    chosen = table.build(load(list(map(SweepFolder, folders))), table.Choices(every_metric=True))
+def _rows(folders: Sequence[Place], dropped: bool) -> list[Row]:
+    return load(list(map(SweepFolder.for_reading, folders)), dropped)
+
+
+def results(*folders: Place, per_seed: bool = False, dropped: bool = False) -> pa.Table:
+    """Every metric of every row, with the columns of the CSV report in docs/reports.md.
+
+    per_seed: each seed's values, in place of their statistics.
+    dropped: also the trials that have left the table.
+    """
+    chosen = table.build(_rows(folders, dropped), table.Choices(every_metric=True))
     records = list(data.records(chosen, per_seed))
     columns = data.SEED_COLUMNS if per_seed else data.COLUMNS
     return pa.table({name: [record[name] for record in records] for name in columns})
 
 
-def curves(*folders: Place) -> pa.Table:
-    """The finished trials' metrics over time: config, seed, step, metric and value."""
+def curves(*folders: Place, dropped: bool = False) -> pa.Table:
+    """The finished trials' metrics over time: config, seed, step, metric and value.
+
+    A step is a number of batches learnt. docs/metrics.md says when each metric is measured.
+    """
     rows = [
-        (row.label, seed, *point[:3])
-        for row in load(list(map(SweepFolder, folders)))
-        for seed, result in row.finished.items()
-        for point in stored_curves.decode(result.read(CURVES))
+        (row.label, seed, point.step, point.metric, point.value)
+        for row in _rows(folders, dropped)
+        for seed, scores in row.finished.items()
+        for point in scores.curves()
     ]
     names = ("config", "seed", "step", "metric", "value")
     return pa.table({name: [row[place] for row in rows] for place, name in enumerate(names)})
 
 
-def load_learner(folder: Place, trial: str, device: str | torch.device = "cpu") -> Learner:
-    """A finished trial's learner. `trial` is an id, or words of a name such as `curl seed=0`.
+def load_learner(
+    folder: Place, trial: str, device: str | torch.device = "cpu", *, task: int | None = None
+) -> Learner:
+    """A finished trial's learner. See docs/own-learner.md for its methods.
 
     This imports the folder's copy of the learner's code, if that is the user's own.
+
+    trial: an id, or words of a name such as "curl seed=0".
+    task: as it was after this task, counted from 0, under `run.keep: tasks`. By default the last.
     """
     place = SweepFolder(folder)
-    first, *others = select(place.manifest().sweep, [trial])
-    if others:
-        raise InputError(
-            f"{trial!r} matches {1 + len(others)} trials. Name one, such as {first.name!r}."
-        )
-    history = place.history(first.id)
-    if not history.result or history.state != "finished":
-        raise InputError(f"{first.name} is {history.state}, not finished.")
-    with torch.random.fork_rng(devices=[]):
-        learner = build_learner(
-            place, first, tuple(history.result.content["shape"]), torch.device(device)
-        )
-    if history.result.content["state_version"] != learner.state_version:
-        raise InputError(f"{first.name} was saved with another state_version of its learner.")
-    learner.load_state_dict(decode_state(history.result.read(STATE))["learner"])
+    sweep = place.manifest().table
+    chosen = selection.of_one_training(selection.named_trials(sweep), trial)
+    history = place.histories(sweep.trials)[chosen.training_id]
+    if not (result := history.training):
+        raise InputError(f"{chosen.name} is {StoredTrial(chosen, history).state}, not finished.")
+    role = STATE
+    if task is not None:
+        ends = result.details()["starts"][1:]
+        if task not in range(len(ends)):
+            raise InputError(f"{chosen.name} has the tasks 0 to {len(ends) - 1}, and no {task!r}.")
+        role = STATE if task == len(ends) - 1 else task_state(ends[task])
+    if not history.has_file(result, role):
+        raise InputError(f"That state of {chosen.name} was not kept. See `run.keep`.")
+    learner = new_learner(place, chosen, tuple(result.content["shape"]), torch.device(device))
+    if result.content["state_version"] != learner.state_version:
+        raise InputError(f"{chosen.name} was saved with another state_version of its learner.")
+    learner.load_state_dict(decode_state(result.read(role))["learner"])
     return learner

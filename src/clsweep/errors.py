@@ -23,6 +23,12 @@ class DamagedError(Exception):
     """A saved file is missing, or is not as it was written."""
 
 
+def describe(error: BaseException) -> str:
+    """Its type and the first line of its message."""
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line:.500}"
+
+
 def suggest(word: object, choices: Iterable[str]) -> str:
     """A sentence that offers the choice nearest to `word`, or else lists them."""
     known = list(choices)

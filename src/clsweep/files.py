@@ -8,7 +8,7 @@ import json
 import os
 import uuid
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -83,8 +83,15 @@ class Folder:
         start = len(self.path) + 1
         return [info.path[start:] for info in self.system.get_file_info(selector)]
 
-    def read(self, name: str) -> bytes:
+    def sizes(self) -> dict[str, int]:
+        """The bytes of every file under the folder, by its relative path."""
+        selector = fs.FileSelector(self.path, allow_not_found=True, recursive=True)
+        start, found = len(self.path) + 1, self.system.get_file_info(selector)
+        return {info.path[start:]: info.size for info in found if info.is_file}
+
+    def read(self, name: str, start: int = 0) -> bytes:
         with self.system.open_input_file(f"{self.path}/{name}") as file:
+            file.seek(start)
             return file.read()
 
     def write(self, name: str, data: bytes | memoryview, durable: bool = True) -> None:
@@ -119,6 +126,15 @@ class Folder:
     def delete(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             self.system.delete_file(f"{self.path}/{name}")
+
+    def delete_empty_folders(self) -> None:
+        """Those under this one that hold no file, at any depth."""
+        files = self.sizes()
+        in_use = {str(parent) for name in files for parent in PurePosixPath(name).parents}
+        empty = set(self.names(recursive=True)) - in_use - files.keys()
+        for name in empty:
+            if name.rpartition("/")[0] not in empty:
+                self.system.delete_dir(f"{self.path}/{name}")
 
 
 def _s3(bucket: str) -> fs.FileSystem:

@@ -165,7 +165,7 @@ def test_gpus_are_refused_waited_for_shared_and_doubled(orders, monkeypatch):
     shares = [
         [
             json.loads(file.read_text())["gpu"]
-            for file in sorted(Path("out/trials", trial["id"]).glob("*/attempt.json"))
+            for file in sorted(Path("out/trainings", trial["training"]).glob("*/attempt.json"))
         ]
         for trial in status()
     ]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import clsweep
 from clsweep.orchestrator import processes
-from clsweep.orchestrator.mirror import follower
+from clsweep.orchestrator.mirror import client as mirror_client
 from tests.helpers import (
     assert_mirrored,
     descendants,
@@ -153,7 +153,7 @@ def test_a_server_that_is_down_frozen_or_restarted_stops_nothing_and_catches_up(
             for process in frozen:
                 process.suspend()
             with monkeypatch.context() as patch:
-                patch.setattr(follower, "SERVER_SECONDS", 3)
+                patch.setattr(mirror_client, "SERVER_SECONDS", 3)
                 exit_status, _, said = run_here(sweep(seeds=3))
             assert (exit_status, "the server is slow" in said) == (0, True)
             for process in frozen:

@@ -5,7 +5,7 @@ import torch
 
 from clsweep.learners import BUILTIN
 from clsweep.orchestrator.contract import checks
-from clsweep.orchestrator.trial import saving
+from clsweep.orchestrator.training import saving
 
 CURL = "encoder=[32,16] decoder=[16] latent=4 expansion_wait=1 expansion_buffer=8"
 GROWING = f"{CURL} expansion_threshold=-10"
@@ -72,4 +72,4 @@ def test_a_state_moves_between_devices(learner, route):
         assert ((before - after).norm(dim=1) <= 0.05 * before.norm(dim=1)).float().mean() >= 0.8
     while not second.is_done:
         second.step()
-    assert "task_accuracy" in second.final_metrics()
+    assert "task_accuracy" in second.scorers[checks.TRIAL].values()

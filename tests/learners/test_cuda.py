@@ -6,7 +6,7 @@ from clsweep.learners.curl.settings import CurlSettings
 from clsweep.learners.devices import Graphs, cuda_arithmetic
 from clsweep.learners.kiera.extractor import Extractor
 from clsweep.learners.kiera.settings import KieraSettings
-from clsweep.orchestrator.trial import runtime
+from clsweep.orchestrator.training import runtime
 
 pytestmark = pytest.mark.cuda
 CUDA, SHAPE = torch.device("cuda"), (1, 28, 28)

@@ -14,7 +14,7 @@ from clsweep.learners.kiera.readout import layer_scores
 from clsweep.learners.kiera.settings import KieraSettings
 from clsweep.learners.kiera.stack import Stack
 from clsweep.orchestrator.contract.differences import differences
-from clsweep.orchestrator.trial.saving import decode_state, encode_state
+from clsweep.orchestrator.training.saving import decode_state, encode_state
 from clsweep.streams.cache import prepare
 from clsweep.streams.shards import Shard
 from clsweep.streams.sources.source import DataSettings

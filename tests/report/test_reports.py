@@ -42,8 +42,9 @@ def with_figures(figures, metric="task_accuracy", **keys):
         variants = {name: {"learner.scale": n} for n, name in enumerate(figures)}
         run_here(sweep(seeds=3, **{"variants": variants} | keys))
     for row in results.load([SweepFolder("out")]):
-        for record, value in zip(row.finished.values(), figures[row.label], strict=True):
-            record.content["metrics"][metric] = value
+        for scores, value in zip(row.finished.values(), figures[row.label], strict=True):
+            [record] = scores.records
+            record.content["scores"][scores.trial_id]["metrics"][metric] = value
             Path(str(record)).write_text(json.dumps(record.content))
 
 

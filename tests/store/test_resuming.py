@@ -14,7 +14,6 @@ from clsweep.errors import InputError
 from clsweep.files import Folder
 from clsweep.orchestrator.store import claim
 from clsweep.orchestrator.store.attempt import Attempt
-from clsweep.orchestrator.store.folder import SweepFolder
 from tests.helpers import ROOT, invoke, outcome, random_images, run_here, states, status, sweep
 
 pytestmark = pytest.mark.usefixtures("no_mirror")
@@ -22,7 +21,7 @@ EVERY_BATCH = {"checkpoint_seconds": 0, "retries": 1}
 
 
 def files(pattern):
-    return sorted(Path("out/trials").rglob(pattern))
+    return sorted(Path("out/trainings").rglob(pattern))
 
 
 def stop_at(orders, batch, file):
@@ -166,15 +165,17 @@ def test_a_run_cut_off_at_any_write_goes_on_to_the_same_end(monkeypatch):
 
 def test_an_attempt_that_outlives_its_driver_harms_no_later_work(orders):
     expected = stop_at(orders, 7, sweep(run=EVERY_BATCH))
-    history = SweepFolder("out").history(status()[0]["id"])
-    zombie = Attempt(history.folder, history.attempts[0])
+    attempt = min(Path("out/trainings", status()[0]["training"]).iterdir())
+    zombie = Attempt(Folder.at("out"), attempt.parent.name, attempt.name)
     orders.give(0, 10, "raise cut")
     run_here("sweep.yaml")
     zombie.checkpoint({"position": 11}, {"state.pt": b"stale"}, previous=None)
     assert status()[0]["position"] == 10
     orders.clear()
     run_here("sweep.yaml")
-    zombie.finish({"position": 12, "metrics": {}}, {"state.pt": b"stale"})
+    [result] = attempt.parent.glob("*/result.json")
+    stale = json.loads(result.read_text()) | {"metrics": {}}
+    zombie.finish(stale, {"state.pt": b"stale"})
     assert outcome("out") == expected
 
 

@@ -156,7 +156,7 @@ def test_a_name_is_no_path(name):
     ("files", "message"),
     [
         ({"thesis.tex": "years of work"}, r"something other than a sweep \(thesis\.tex\)"),
-        ({"sweep.json": json.dumps({"format": 2})}, "format 2, .* Upgrade clsweep"),
+        ({"sweep.json": json.dumps({"format": 3})}, "format 3, .* Upgrade clsweep"),
         ({"sweep.json": "{"}, "is damaged"),
     ],
 )

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clsweep.orchestrator.sweep.expand import load
-from clsweep.orchestrator.sweep.records import select
+from clsweep.orchestrator.sweep.selection import select
 from tests.helpers import random_images
 
 BASE = {"stream": {"dataset": "digits"}, "learner": {"name": "curl"}}

@@ -9,7 +9,7 @@ from PIL import Image
 
 import clsweep
 from clsweep.errors import InputError
-from clsweep.orchestrator.sweep import code
+from clsweep.orchestrator.plugins import finding, importing
 from tests.helpers import PROBE, ROOT, invoke, outcome, random_images, run_here, status, sweep
 
 pytestmark = pytest.mark.usefixtures("no_mirror")
@@ -96,7 +96,7 @@ def test_a_fingerprint_follows_code_and_imports_but_not_comments():
         Path("mine.py").write_text(f"{source}\ndef later():\n    from parts import helper")
         Path("parts").mkdir(exist_ok=True)
         Path("parts/helper.py").write_text(helper)
-        return code.find("mine.py:Probe", Path())[1].fingerprint
+        return finding.find("mine.py:Probe", Path()).fingerprint
 
     first = fingerprint(SOURCE)
     assert first == fingerprint(
@@ -119,7 +119,7 @@ def test_the_folder_alone_finishes_and_loads_a_learner_of_several_files(name, mo
     Path("edited/lab/rates.py").write_text("DECAY = 0.1")
     Path("edited/random.py").unlink()
     monkeypatch.syspath_prepend("edited")  # As Ray does with the current folder.
-    code._loaded.clear()
+    importing._imported.clear()
     assert clsweep.resume("out", in_process=True).finished
     run_here(sweep(), out="plain")
     assert [row["value"] for row in outcome("out")] == [row["value"] for row in outcome("plain")]

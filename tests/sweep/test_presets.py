@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import clsweep
-from clsweep.orchestrator.sweep import expand, layers
+from clsweep.orchestrator.sweep import expand
+from clsweep.orchestrator.sweep.overrides import preset_names
 from clsweep.streams.sources import arrays, builtin
 from tests.helpers import invoke, random_images
 
@@ -27,7 +28,7 @@ def stand_ins(monkeypatch, tmp_path, no_mirror):
         )
 
 
-@pytest.mark.parametrize("name", layers.preset_names())
+@pytest.mark.parametrize("name", preset_names())
 def test_a_preset_runs(name):
     variants = {}
     for config in expand.load(name).configs:
@@ -50,4 +51,4 @@ def test_a_preset_runs(name):
 def test_a_printed_preset_is_the_same_sweep(tmp_path):
     (tmp_path / "curl-table1-mnist.yaml").write_text(invoke("presets", "curl-table1-mnist")[1])
     assert expand.load("curl-table1-mnist.yaml") == expand.load("curl-table1-mnist")
-    assert len(invoke("presets")[1].splitlines()) == len(layers.preset_names())
+    assert len(invoke("presets")[1].splitlines()) == len(preset_names())

@@ -14,7 +14,8 @@ from typer import Argument, Option
 from clsweep.errors import DamagedError, InputError, suggest
 
 if TYPE_CHECKING:
-    from clsweep.orchestrator.driver.plan import OnChange, Plan
+    from clsweep.orchestrator.driver.changes import OnChange
+    from clsweep.orchestrator.driver.plan import Plan
 
 app = typer.Typer(
     help="Run sweeps of unsupervised continual learners. Start with `clsweep run demo`.",
@@ -43,9 +44,10 @@ Only = Annotated[
     Option(metavar="TRIALS", help="An id, or words of a name: 'curl seed=0'. Repeatable."),
 ]
 Rerun = Annotated[
-    bool, Option("--rerun", help="Run again the trials whose learner's code has changed.")
+    bool, Option("--rerun", help="Redo what a learner or metric did before its code changed.")
 ]
-Keep = Annotated[bool, Option("--keep", help="Keep the trials whose learner's code has changed.")]
+Keep = Annotated[bool, Option("--keep", help="Keep what was done before the code changed.")]
+Dropped = Annotated[bool, Option("--all", help="Also the trials that have left the table.")]
 
 
 class Format(StrEnum):
@@ -55,6 +57,12 @@ class Format(StrEnum):
     markdown = "markdown"
     latex = "latex"
     html = "html"
+
+
+class KeptStates(StrEnum):
+    none = "none"
+    final = "final"
+    tasks = "tasks"
 
 
 @app.command()
@@ -75,8 +83,9 @@ def run(
     from clsweep.orchestrator.driver.plan import Plan
     from clsweep.orchestrator.sweep import expand
 
-    plan = Plan.make(expand.load(sweep, overrides or ()), out, only or ())
-    _go(plan, address, dry_run, in_process, _on_change(rerun, keep))
+    on_change = _on_change(rerun, keep)
+    plan = Plan.to_run(expand.load(sweep, overrides or ()), out, only or (), on_change)
+    _carry_out(plan, address, dry_run, in_process)
 
 
 @app.command()
@@ -90,35 +99,59 @@ def resume(
     keep: Keep = False,
 ) -> None:
     """Go on with a sweep from its folder alone."""
-    from clsweep.orchestrator.driver.plan import Plan, stored_sweep
-    from clsweep.orchestrator.store.folder import SweepFolder
+    from clsweep.orchestrator.driver.plan import Plan
 
-    plan = Plan.make(stored_sweep(SweepFolder(folder)), folder, only or ())
-    _go(plan, address, dry_run, in_process, _on_change(rerun, keep))
+    plan = Plan.to_resume(folder, only or (), _on_change(rerun, keep))
+    _carry_out(plan, address, dry_run, in_process)
+
+
+@app.command()
+def evaluate(
+    folder: Dir,
+    overrides: Annotated[
+        list[str] | None,
+        Argument(metavar="[KEY=VALUE]...", help="Such as eval.labels_per_class=10, or a grid."),
+    ] = None,
+    address: Address = None,
+    dry_run: DryRun = False,
+    in_process: InProcess = False,
+    only: Only = None,
+    rerun: Rerun = False,
+    keep: Keep = False,
+    forget: Annotated[
+        bool, Option("--forget", help="First take out of the table all that evaluate has added.")
+    ] = False,
+) -> None:
+    """Score a sweep's kept states under other eval settings. It never trains."""
+    from clsweep.orchestrator.driver.plan import Plan
+
+    on_change = _on_change(rerun, keep)
+    plan = Plan.to_evaluate(folder, overrides or (), only or (), on_change, forget)
+    _carry_out(plan, address, dry_run, in_process)
 
 
 def _on_change(rerun: bool, keep: bool) -> "OnChange":
     if rerun and keep:
         raise InputError("Give --rerun or --keep, not both.")
-    return "rerun" if rerun else "keep" if keep else "stop"
+    if rerun:
+        return "rerun"
+    return "keep" if keep else "stop"
 
 
-def _go(
-    plan: "Plan", address: str | None, dry_run: bool, in_process: bool, on_change: "OnChange"
-) -> NoReturn:
+def _carry_out(plan: "Plan", address: str | None, dry_run: bool, in_process: bool) -> NoReturn:
+    from clsweep.orchestrator.driver.notices import notices
     from clsweep.orchestrator.report import listing
+    from clsweep.orchestrator.store.status import stored_trials
 
     if dry_run:
-        changed = {trial.id for trial in plan.changed("keep")}
+        trials = stored_trials(plan.folder, plan.trials, plan.histories)
         print(
-            listing.planned(plan.trials, plan.histories, changed, str(plan.folder)),
-            *plan.notices(),
-            sep="\n",
+            listing.planned(trials, plan.changes.trials, str(plan.folder)), *notices(plan), sep="\n"
         )
         raise typer.Exit
     from clsweep.orchestrator.driver.run import execute
 
-    status = execute(plan, address, in_process, on_change)
+    status = execute(plan, address, in_process)
     report([str(plan.folder)])
     raise typer.Exit(status)
 
@@ -141,26 +174,100 @@ def submit(
     from clsweep.orchestrator.driver.plan import Plan
     from clsweep.orchestrator.sweep import expand
 
-    plan = Plan.make(expand.load(sweep, overrides or ()), out)
-    print(submission.submit(plan, address, _on_change(rerun, keep)))
+    plan = Plan.to_run(expand.load(sweep, overrides or ()), out, on_change=_on_change(rerun, keep))
+    print(submission.submit(plan, address))
 
 
 @app.command()
 def status(
-    folder: Dir, as_json: Annotated[bool, Option("--json", help="A list of all trials.")] = False
+    folder: Dir,
+    as_json: Annotated[bool, Option("--json", help="A list of all trials.")] = False,
+    with_dropped: Dropped = False,
 ) -> None:
-    """Show progress and failures, also during a run."""
+    """Show progress, the latest scalars and failures, also during a run."""
     from clsweep.orchestrator.report import listing
+    from clsweep.orchestrator.store.dropped import dropped_trials
     from clsweep.orchestrator.store.folder import SweepFolder
-    from clsweep.orchestrator.store.status import statuses
+    from clsweep.orchestrator.store.status import stored_trials
+
+    place = SweepFolder.for_reading(folder)
+    table = place.manifest().table
+    trials, histories = list(table.trials), place.histories(table.trials)
+    if with_dropped:
+        trials += dropped_trials(table, histories)
+    found = [
+        stored.as_plain(table.run["stall_seconds"])
+        for stored in stored_trials(place, trials, histories)
+    ]
+    print(json.dumps(found, indent=1) if as_json else listing.progress(found, with_dropped))
+
+
+@app.command()
+def logs(
+    folder: Dir,
+    trial: Annotated[
+        str, Argument(metavar="TRIAL", help="An id, or words of a name: 'curl seed=0'.")
+    ],
+    follow: Annotated[bool, Option("--follow", "-f", help="Go on until the trial ends.")] = False,
+) -> None:
+    """Print what a trial has logged, over all its attempts."""
+    from clsweep.orchestrator.report.logs import read_log
+    from clsweep.orchestrator.store.folder import SweepFolder
+
+    for text in read_log(SweepFolder.for_reading(folder), trial, follow):
+        typer.echo(text, nl=False)
+
+
+@app.command()
+def clean(
+    folder: Dir,
+    keep: Annotated[
+        KeptStates | None,
+        Option(case_sensitive=False, help="The states that stay. [default: the sweep's run.keep]"),
+    ] = None,
+    yes: Annotated[bool, Option("--yes", help="Delete without asking.")] = False,
+) -> None:
+    """List the states and the trials that the table does not need, and free them."""
+    from rich.filesize import decimal
+
+    from clsweep.orchestrator.report.cells import printable
+    from clsweep.orchestrator.store import cleaning
+    from clsweep.orchestrator.store.claim import claimed, refuse_if_claimed
+    from clsweep.orchestrator.store.folder import SweepFolder
 
     place = SweepFolder(folder)
-    trials = statuses(place, place.manifest().sweep)
-    print(
-        json.dumps([vars(trial) for trial in trials], indent=1)
-        if as_json
-        else listing.progress(trials)
-    )
+    refuse_if_claimed(place.root)
+    surplus = cleaning.find_surplus(place, keep.value if keep else None)
+    if not surplus:
+        print("There is nothing to free.")
+        return
+    for one in surplus:
+        print(f"{decimal(one.size):>10}  {printable(one.what)}")
+    total = decimal(sum(one.size for one in surplus))
+    if not yes and not (sys.stdin.isatty() and typer.confirm(f"Delete these {total}?")):
+        print(f"Nothing was deleted. Add --yes to free {total}.")
+        return
+    with claimed(place.root, dict):
+        if cleaning.find_surplus(place, keep.value if keep else None) != surplus:
+            raise InputError(f"{place} has changed since it was listed. Run `clean` again.")
+        cleaning.delete(place, surplus)
+    print(f"Freed {total}.")
+
+
+@app.command()
+def export(
+    folder: Dir,
+    file: Annotated[str, Argument(metavar="FILE", help="A new .zip, .tar.gz or .tar.xz file.")],
+) -> None:
+    """Write a small archive, without states or data, that report, status and ui can open."""
+    from rich.filesize import decimal
+
+    from clsweep.files import typed_path
+    from clsweep.orchestrator.store.export import export
+    from clsweep.orchestrator.store.folder import SweepFolder
+
+    export(SweepFolder.for_reading(folder), path := typed_path(file))
+    print(f"Wrote {path} ({decimal(path.stat().st_size)}).")
 
 
 @app.command()
@@ -186,15 +293,19 @@ def report(
     figures: Annotated[
         Path | None, Option(metavar="FOLDER", help="Also write the figures there, as PDF and PNG.")
     ] = None,
+    with_dropped: Dropped = False,
 ) -> None:
     """Print statistics over seeds."""
-    from clsweep.orchestrator.report import data, layout, markup, results, table, terminal
+    from clsweep.orchestrator.report import cells, data, markup, results, table, terminal
     from clsweep.orchestrator.store.folder import SweepFolder
 
-    rows = results.load(list(map(SweepFolder, folders)))
+    rows = results.load(list(map(SweepFolder.for_reading, folders)), with_dropped)
     names = [name.strip() for given in metric or () for name in given.split(",") if name.strip()]
     every = "all" in names or form in (Format.csv, Format.json)
-    names = [best] if best else [] if "all" in names else names
+    if best:
+        names = [best]
+    elif "all" in names:
+        names = []
     chosen = table.build(rows, table.Choices(names, every, where or (), sort, baseline))
     if best:
         from clsweep.orchestrator.report.best import sweep_file
@@ -217,8 +328,8 @@ def report(
         text = writers[form](chosen, per_seed)
     if form == Format.csv and per_seed:  # Its four columns have no room for these.
         print(
-            layout.sheets(chosen, per_seed)[0].caption,
-            *layout.footnotes(chosen),
+            cells.sheets(chosen, per_seed)[0].caption,
+            *cells.footnotes(chosen),
             sep="\n",
             file=sys.stderr,
         )
@@ -232,7 +343,7 @@ def report(
 @app.command()
 def presets(name: Annotated[str | None, Argument(metavar="[NAME]")] = None) -> None:
     """List the presets, or print one to edit."""
-    from clsweep.orchestrator.sweep.layers import PRESETS, preset_names
+    from clsweep.orchestrator.sweep.overrides import PRESETS, preset_names
 
     texts = {one: (PRESETS / f"{one}.yaml").read_text("utf-8") for one in preset_names()}
     if name and name not in texts:
@@ -250,7 +361,9 @@ def ui(folder: Dir, port: Annotated[int, Option(min=1, max=65535)] = 5000) -> No
     from clsweep.orchestrator.mirror.ui import serve
     from clsweep.orchestrator.store.folder import SweepFolder
 
-    raise typer.Exit(serve(SweepFolder(folder), port, lambda text: print(text, file=sys.stderr)))
+    raise typer.Exit(
+        serve(SweepFolder.for_reading(folder), port, lambda text: print(text, file=sys.stderr))
+    )
 
 
 @app.command()
@@ -303,6 +416,6 @@ def main() -> None:
     try:
         app()
     except (InputError, DamagedError, OSError) as error:
-        remedy = ". Delete that trial's folder, and run the sweep again."
+        remedy = ". Delete that training's folder, and run the sweep again."
         print(f"Error: {error}{remedy if isinstance(error, DamagedError) else ''}", file=sys.stderr)
         sys.exit(2)

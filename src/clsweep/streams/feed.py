@@ -1,6 +1,6 @@
 """A stream's images, fetched from the shards in blocks, one block ahead."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,32 +19,38 @@ class Block:
     batches: list[np.ndarray]
     """The rows of each."""
     images: np.ndarray
-    """The images of all."""
+    """The images of all, as uint8 (N, C, H, W)."""
 
 
 class Feed:
     def __init__(self, stream: Stream, reader: Reader) -> None:
         self.stream, self._reader = stream, reader
-        self._block_rows = max(1, BLOCK_BYTES // stream.dataset.image_bytes)
+        self.block_rows = max(1, BLOCK_BYTES // stream.dataset.image_bytes)
 
     def blocks(self, position: int = 0) -> Iterator[Block]:
         """The stream from `position` to its end."""
         stream = self.stream
-        step = min(BLOCK_BATCHES, max(1, self._block_rows // stream.scenario.batch_size))
+        step = min(BLOCK_BATCHES, max(1, self.block_rows // stream.scenario.batch_size))
         plans = (
             [stream.rows(at) for at in range(start, min(start + step, len(stream)))]
             for start in range(position, len(stream), step)
         )
         return self._fetch(plans)
 
-    def pieces(self, rows: np.ndarray) -> Iterator[np.ndarray]:
-        """The images at `rows`, a bounded number at a time."""
-        step = self._block_rows
-        plans = ([rows[start : start + step]] for start in range(0, len(rows), step))
-        return (block.images for block in self._fetch(plans))
+    def batches(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The whole stream, as each batch's rows and its uint8 (N, C, H, W) images."""
+        for block in self.blocks():
+            ends = np.cumsum([len(rows) for rows in block.batches])
+            yield from zip(block.batches, np.split(block.images, ends[:-1]), strict=True)
+
+    def each(self, batches: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """For each array of rows, their images as uint8 (N, C, H, W)."""
+        return (block.images for block in self._fetch([rows] for rows in batches))
 
     def images(self, rows: np.ndarray) -> np.ndarray:
-        return np.concatenate(list(self.pieces(rows)))
+        """(N,) rows to uint8 (N, C, H, W)."""
+        pieces = np.split(rows, range(self.block_rows, len(rows), self.block_rows))
+        return np.concatenate(list(self.each(pieces)))
 
     def _fetch(self, plans: Iterator[list[np.ndarray]]) -> Iterator[Block]:
         asked = ((plan, self._reader(np.concatenate(plan))) for plan in plans)

@@ -1,10 +1,15 @@
 """A data set's rows, cut into slices that can live in different processes."""
 
+import mmap
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 
 from clsweep.streams.dataset import PIXELS, Dataset
+
+MAPPED_BYTES = 256 << 20
+"""A larger shard leaves what it has read to the system's cache, out of the process's own memory."""
 
 Pending = Callable[[], np.ndarray]
 """Waits for images that were asked for, and gives them as uint8 (N, C, H, W)."""
@@ -28,15 +33,21 @@ class Shard:
             self.start * size,
             (stop - self.start) * size,
         )
+        self._mapping: mmap.mmap | None = None
         if folder.is_local:
-            pixels = np.asarray(np.memmap(path, np.uint8, "r", offset, (length,)))
+            with Path(path).open("rb") as file:
+                self._mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            pixels = np.frombuffer(self._mapping, np.uint8, length, offset)
         else:
             with folder.system.open_input_file(path) as file:
                 pixels = np.frombuffer(file.read_at(length, offset), np.uint8)
         self.images = pixels.reshape(-1, *dataset.shape)
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        return self.images[rows - self.start]
+        images = self.images[rows - self.start]
+        if self._mapping and self.images.nbytes > MAPPED_BYTES:
+            self._mapping.madvise(mmap.MADV_DONTNEED)
+        return images
 
     def ask(self, rows: np.ndarray) -> Pending:
         return lambda: self.read(rows)

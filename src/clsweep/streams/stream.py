@@ -111,14 +111,17 @@ class Stream:
             self._orders[number, epoch] = random.permutation(self.tasks[number].train)
         return self._orders[number, epoch]
 
-    def labelled(self, number: int, per_class: int) -> np.ndarray:
-        """The task's rows whose labels a read-out may use. Asking for more only adds to them."""
+    def labelled(self, number: int, per_class: int | None) -> np.ndarray:
+        """The task's rows whose labels a read-out may use, class by class.
+
+        Asking for more only adds to them, and None asks for all.
+        """
         rows = generator(self.seed, "labelled", number).permutation(self.tasks[number].train)
         by_class = group_by(self.dataset.labels[rows]).values()
         return np.concatenate([rows[places[:per_class]] for places in by_class])
 
     def show(self, images: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """The images at `rows`, each as its own task shows it."""
+        """The uint8 (N, C, H, W) images at `rows`, each as its own task shows it."""
         shown = np.empty_like(images)
         for number, places in group_by(self._task_of_row[rows]).items():
             shown[places] = self.scenario.show(images[places], rows[places], number, self.seed)

@@ -17,7 +17,7 @@ import ray
 from clsweep.errors import InputError
 from clsweep.orchestrator import processes
 from clsweep.orchestrator.cluster import connection, learners, shards, tuning
-from clsweep.orchestrator.trial.job import Job
+from clsweep.orchestrator.training.job import Job
 
 
 def main(line: Connection) -> None:
@@ -41,8 +41,8 @@ def _listen(line: Connection, jobs: deque[Job], shard_count: int, scratch: str) 
     try:
         while True:
             match line.recv():
-                case Job(trial=trial, data=uri) as job:
-                    if (data_id := trial.config.data_id) not in serving:
+                case Job(work=work, data=uri) as job:
+                    if (data_id := work.config.data_id) not in serving:
                         serving[data_id] = shards.start_shards(data_id, uri, shard_count)
                     jobs.append(job)
                 case ("release", data_id):

@@ -12,7 +12,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from clsweep.errors import InputError
 from clsweep.files import Folder
 from clsweep.orchestrator.store.folder import MANIFEST
-from clsweep.orchestrator.trial.job import Capacity
+from clsweep.orchestrator.training.job import Capacity
 
 BOOTSTRAP = "ray_bootstrap_config.yaml"
 PROBE_SECONDS = 120
@@ -72,7 +72,8 @@ def check_folder_is_shared(uri: str) -> None:
     blind = []
     for node, answer in [(node, _on(node, _sees, uri)) for node in _nodes()]:
         try:
-            blind += [] if ray.get(answer, timeout=PROBE_SECONDS) else [node["NodeManagerAddress"]]
+            if not ray.get(answer, timeout=PROBE_SECONDS):
+                blind.append(node["NodeManagerAddress"])
         except ray.exceptions.RayTaskError as error:
             cause = str(error).strip().splitlines()[-1]
             raise InputError(

@@ -32,10 +32,11 @@ class RayJob:
         self._id = self._client.submit_job(entrypoint=shlex.join(["exec", "clsweep", *arguments]))
         return self._id
 
-    def ending(self) -> str | None:
-        """None while it runs, nothing if it succeeded, and otherwise the end of its output."""
-        status = self._client.get_job_status(self._id)
-        if not status.is_terminal():
-            return None
-        last_lines = self._client.get_job_logs(self._id).strip().splitlines()[-10:]
-        return "" if status == JobStatus.SUCCEEDED else "\n".join(last_lines) or str(status)
+    def has_ended(self) -> bool:
+        return self._client.get_job_status(self._id).is_terminal()
+
+    def has_succeeded(self) -> bool:
+        return self._client.get_job_status(self._id) == JobStatus.SUCCEEDED
+
+    def last_output(self) -> str:
+        return "\n".join(self._client.get_job_logs(self._id).strip().splitlines()[-10:])

@@ -12,12 +12,13 @@ from ray import tune
 from ray.experimental import internal_kv
 
 from clsweep.orchestrator.cluster.shards import shard_name
-from clsweep.orchestrator.trial.job import Job
+from clsweep.orchestrator.store.status import TrialState
+from clsweep.orchestrator.training.job import Job
 from clsweep.streams import shards
 from clsweep.streams.dataset import Dataset
 
 if TYPE_CHECKING:
-    from clsweep.orchestrator.trial.worker import Worker
+    from clsweep.orchestrator.training.worker import Worker
 
 POLL_SECONDS = 0.25
 
@@ -45,23 +46,26 @@ class LearnerActor(tune.Trainable):
         self._stopping, self._polled = False, -POLL_SECONDS
         self._shards: tuple[str, list[Any]] = ("", [])
         gc.disable()
-        importlib.import_module("clsweep.orchestrator.trial.worker")
+        importlib.import_module("clsweep.orchestrator.training.worker")
         gc.freeze()  # With torch's objects set aside, a collection after each trial costs nothing.
         gc.enable()
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        from clsweep.orchestrator.trial.worker import Worker  # Tune's own process needs no torch.
+        from clsweep.orchestrator.training.worker import (
+            Worker,
+        )  # Tune's own process needs no torch.
 
         job: Job = new_config["job"]
         self.worker = Worker(job, self._reader, capture=True)
         return True
 
     def step(self) -> dict[str, Any]:
-        report = self.worker.advance(self._should_stop)
-        if report.state != "running":
-            gc.collect()  # A learner in a reference cycle would outlive its trial.
-        return {"report": report, "done": report.state != "running"}
+        progress = self.worker.advance(self._should_stop)
+        is_over = progress.state != TrialState.RUNNING
+        if is_over:
+            gc.collect()  # A learner in a reference cycle would outlive its job.
+        return {"progress": progress, "done": is_over}
 
     def _should_stop(self) -> bool:
         if not self._stopping and time.monotonic() - self._polled > POLL_SECONDS:

@@ -13,7 +13,8 @@ from ray import tune
 from ray.tune.experiment import Trial
 
 from clsweep.orchestrator.cluster.learners import LearnerActor
-from clsweep.orchestrator.trial.job import Job, Report
+from clsweep.orchestrator.store.status import TrialState
+from clsweep.orchestrator.training.job import Job, Progress, death
 
 
 class _Jobs(tune.search.Searcher):
@@ -32,20 +33,20 @@ class _Jobs(tune.search.Searcher):
 
 
 class _Relay(tune.Callback):
-    def __init__(self, send: Callable[[Report], None]) -> None:
+    def __init__(self, send: Callable[[Progress], None]) -> None:
         self._send = send
 
     def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
-        self._send(Report(trial.config["job"].trial.id, "running"))
+        self._send(Progress(trial.config["job"].work.id, TrialState.RUNNING))
 
     def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict, **_: Any
     ) -> None:
-        self._send(result["report"])
+        self._send(result["progress"])
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
         error = Path(trial.error_file).read_text() if trial.error_file else ""
-        self._send(Report(trial.config["job"].trial.id, "died", error=_cause(error)))
+        self._send(death(trial.config["job"].work.id, _cause(error)))
 
 
 def _cause(text: str) -> str:
@@ -58,11 +59,11 @@ def _cause(text: str) -> str:
 
 def _resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
     job: Job = config["job"]
-    return tune.PlacementGroupFactory([{"CPU": job.trial.config.resources["cpu"], "GPU": job.gpu}])
+    return tune.PlacementGroupFactory([{"CPU": job.cpu, "GPU": job.gpu}])
 
 
 def tune_for_ever(
-    jobs: deque[Job], shards: int, send: Callable[[Report], None], scratch: Path
+    jobs: deque[Job], shards: int, send: Callable[[Progress], None], scratch: Path
 ) -> None:
     """The driver knows when the sweep is over, and then ends this process."""
     tune.Tuner(

@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,15 @@ from clsweep.errors import InputError
 from clsweep.files import Folder
 from clsweep.learners.base import Learner, LearnerSettings, Shape
 from clsweep.orchestrator.contract.differences import differences
-from clsweep.orchestrator.sweep import code, layers
-from clsweep.orchestrator.sweep.records import EvalSettings
+from clsweep.orchestrator.plugins.learners import build_learner, learner_class, learner_settings
+from clsweep.orchestrator.scoring.builtin import BUILTIN, DEFAULTS
+from clsweep.orchestrator.scoring.inference import DivergedError, Inference
+from clsweep.orchestrator.scoring.scorer import Scorer
+from clsweep.orchestrator.scoring.settings import EvalSettings
+from clsweep.orchestrator.sweep.overrides import read_outline
 from clsweep.orchestrator.sweep.resolve import Resolver
-from clsweep.orchestrator.trial import runtime, saving
-from clsweep.orchestrator.trial.loop import Loop
+from clsweep.orchestrator.training import runtime, saving
+from clsweep.orchestrator.training.loop import Loop
 from clsweep.randomness import generator
 from clsweep.streams.dataset import Dataset
 from clsweep.streams.feed import Feed
@@ -31,7 +35,10 @@ SHAPES: dict[str, Shape] = {
     "32x32 colour": (3, 32, 32),
     "28x28 grey": (1, 28, 28),
 }
-CLASSES, PER_CLASS = 6, 40
+CLASSES = 6
+PER_CLASS = 40
+TRIAL = "check"
+"""The key of the loop's one scorer."""
 SCENARIO = Split(batch_size=24, batches_per_task=4)
 
 
@@ -46,7 +53,8 @@ class Subject:
     device: torch.device
     shape: Shape
 
-    def loop(self, seed: int = 0) -> Loop:
+    def loop(self, seed: int = 0, is_scored: bool = True, is_misled: bool = False) -> Loop:
+        """If it `is_misled`, scoring sees each task's two classes under each other's labels."""
         random, labels = generator(0, "contract"), np.arange(CLASSES * PER_CLASS) % CLASSES
         patterns = (
             random.random((CLASSES, *self.shape))
@@ -59,16 +67,17 @@ class Subject:
             tuple(map(str, range(CLASSES))),
             np.arange(len(labels)) >= 0.8 * len(labels),
         )
-        stream = Stream(
-            Dataset(Folder.at("."), "", self.shape, names, labels, is_test), SCENARIO, seed
-        )
-        runtime.seed_globals(self.device, seed, "build")
-        learner = self.learner(self.settings, self.shape, seed, self.device)
-        return Loop(
-            learner,
-            Feed(stream, lambda rows: lambda: images[rows]),
-            EvalSettings(labels_per_class=5),
-        )
+        dataset = Dataset(Folder.at("."), "", self.shape, names, labels, is_test)
+
+        def feed() -> Feed:
+            return Feed(Stream(dataset, SCENARIO, seed), lambda rows: lambda: images[rows])
+
+        learner = build_learner(self.learner, self.settings, self.shape, seed, self.device)
+        inference, metrics = Inference(learner, feed(), None), [BUILTIN[n] for n in DEFAULTS]
+        scorer = Scorer(inference, EvalSettings(labels_per_class=5), metrics)
+        if is_misled:
+            scorer.stream.dataset = replace(dataset, labels=labels ^ 1)
+        return Loop(learner, feed(), {TRIAL: scorer} if is_scored else {})
 
 
 def _state(loop: Loop) -> dict[str, Any]:
@@ -82,6 +91,11 @@ def _ending(loop: Loop) -> dict[str, Any]:
     curves = {
         f"{p.metric} at batch {p.step}": p.value for p in loop.curves if p.metric != "train_seconds"
     }
+    for scorer in loop.scorers.values():
+        if scorer.divergence:
+            raise DivergedError(scorer.divergence)
+        for name, measurements in scorer.measurements.items():
+            curves |= {f"{name} at batch {one.step}": one.value for one in measurements}
     return {"state_dict()": _state(loop)["learner"], "metrics": curves}
 
 
@@ -124,7 +138,9 @@ def resumes(subject: Subject) -> None:
     expected, original = _ending(subject.loop()), subject.loop()
     while not original.is_done:
         resumed = subject.loop()
-        resumed.load_state_dict(_state(original), list(original.curves))
+        state = _state(original)
+        resumed.load_state_dict(state, original.curves)
+        resumed.scorers[TRIAL].load_state_dict(state["scorers"][TRIAL], DEFAULTS)
         lost = sorted(set(differences(original.learner, resumed.learner, "self")), key=len)[:4]
         if where := _where(expected, _ending(resumed)):
             hint = (
@@ -142,10 +158,7 @@ def resumes(subject: Subject) -> None:
 
 
 def ignores_evaluation(subject: Subject) -> None:
-    unwatched = subject.loop()
-    unwatched.evaluator.previews.clear()
-    unwatched.evaluator.points.clear()
-    watched = subject.loop()
+    unwatched, watched = subject.loop(is_scored=False), subject.loop()
     while not watched.is_done:
         watched.step()
         with torch.no_grad():
@@ -158,8 +171,7 @@ def ignores_evaluation(subject: Subject) -> None:
 
 
 def ignores_labels(subject: Subject) -> None:
-    misled = subject.loop()
-    misled.evaluator.labels = misled.evaluator.labels ^ 1  # Each task's two classes change places.
+    misled = subject.loop(is_misled=True)
     if where := _where(_ending(subject.loop()), _ending(misled), ["state_dict()"]):
         raise BreachError(
             f"Other labels for the read-out lead to another {where}. class_scores must keep "
@@ -180,13 +192,11 @@ def subjects(name: str, settings: Sequence[str], device: str) -> dict[str, Subje
     if device not in ("cpu", "cuda") or (device == "cuda" and not torch.cuda.is_available()):
         raise InputError(f"--device: {device} is not available here.")
     overrides = [f"learner.{one.removeprefix('learner.')}" for one in settings]
-    outline = layers.outline({"learner": name, "stream": "digits"}, overrides)
+    outline = read_outline({"learner": name, "stream": "digits"}, overrides)
     resolver = Resolver(outline.place, seed=0)
     config = resolver.config(resolver.merge([*outline.layers, outline.overrides]))
-    learner = code.load(config.code)
-    built = learner.Settings(
-        **{key: value for key, value in config.learner.items() if key != "name"}
-    )
+    learner = learner_class(config.code)
+    built = learner_settings(learner, config.learner)
     found, refusals = {}, []
     for label, shape in SHAPES.items():
         try:
@@ -226,7 +236,8 @@ def run_all(name: str, settings: Sequence[str], device: str) -> Iterator[tuple[s
     working = []
     for label, subject in subjects(name, settings, device).items():
         yield f"it runs on {label} images", (found := problem(runs, subject))
-        working += [] if found else [subject]
+        if not found:
+            working.append(subject)
     for promise, check in PROMISES.items() if working else ():
         problems = (problem(check, subject) for subject in working)
         yield promise, next(filter(None, problems), None)

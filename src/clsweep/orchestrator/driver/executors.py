@@ -14,8 +14,9 @@ import torch
 from clsweep.errors import InputError
 from clsweep.files import cache_folder
 from clsweep.orchestrator import processes
-from clsweep.orchestrator.trial.job import Capacity, Job, Report
-from clsweep.orchestrator.trial.worker import Worker
+from clsweep.orchestrator.store.status import TrialState
+from clsweep.orchestrator.training.job import Capacity, Job, Progress
+from clsweep.orchestrator.training.worker import Worker
 from clsweep.streams.shards import Shard
 
 WAIT_SECONDS = 0.25
@@ -58,7 +59,7 @@ class Executor(Protocol):
 
     def submit(self, job: Job) -> None: ...
 
-    def reports(self) -> list[Report]:
+    def progress(self) -> list[Progress]:
         """Wait briefly for news."""
 
     def release(self, data_id: str) -> None:
@@ -103,7 +104,7 @@ class OnRay:
     def submit(self, job: Job) -> None:
         self._send(job)
 
-    def reports(self) -> list[Report]:
+    def progress(self) -> list[Progress]:
         return self._receive()
 
     def release(self, data_id: str) -> None:
@@ -138,15 +139,15 @@ class InProcess:
     def submit(self, job: Job) -> None:
         self._jobs.append(job)
 
-    def reports(self) -> list[Report]:
+    def progress(self) -> list[Progress]:
         if not self._worker:
             # Output is left alone, since a debugger needs it.
             self._worker = Worker(self._jobs.popleft(), lambda data: Shard(data).ask, capture=False)
-            return [Report(self._worker.trial.id, "running")]
-        report = self._worker.advance(self._should_stop)
-        if report.state != "running":
+            return [Progress(self._worker.work.id, TrialState.RUNNING)]
+        progress = self._worker.advance(self._should_stop)
+        if progress.state != TrialState.RUNNING:
             self._worker = None
-        return [report]
+        return [progress]
 
     def release(self, data_id: str) -> None:
         pass

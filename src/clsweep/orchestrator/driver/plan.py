@@ -4,23 +4,28 @@ from __future__ import annotations
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 from clsweep.errors import InputError
+from clsweep.orchestrator.driver.changes import Changes, OnChange, find_changes, with_present_code
+from clsweep.orchestrator.driver.staging import stage_data
+from clsweep.orchestrator.plugins import fingerprints
 from clsweep.orchestrator.store.attempt import Attempt
-from clsweep.orchestrator.store.folder import Manifest, SweepFolder
-from clsweep.orchestrator.store.history import History
-from clsweep.orchestrator.sweep import code
-from clsweep.orchestrator.sweep.records import Config, Sweep, Trial, select
-from clsweep.orchestrator.trial.job import Job
-from clsweep.streams.cache import prepare
-from clsweep.streams.dataset import DESCRIPTION, Dataset
-from clsweep.streams.sources.source import DataSettings
+from clsweep.orchestrator.store.folder import SweepFolder
+from clsweep.orchestrator.store.manifest import Manifest
+from clsweep.orchestrator.store.needs import Needs, needs
+from clsweep.orchestrator.sweep.config import Sweep, Trial
+from clsweep.orchestrator.sweep.overrides import Overrides
+from clsweep.orchestrator.sweep.rescoring import rescored
+from clsweep.orchestrator.sweep.selection import select
+from clsweep.orchestrator.training.job import Job, Request, Work
 
-OnChange = Literal["stop", "rerun", "keep"]
+Place = str | os.PathLike[str]
 
 
 def default_folder(sweep: Sweep) -> Path:
@@ -30,123 +35,192 @@ def default_folder(sweep: Sweep) -> Path:
     )
 
 
-def stored_sweep(folder: SweepFolder) -> Sweep:
-    """The sweep as its folder has it, with the user's code from the folder's copy."""
-    sweep = folder.manifest().sweep
-    current = {}
-    for config in sweep.configs:
-        if (old := config.code).fingerprint + old.class_name not in current:
-            now = old if old.root else code.installed(old.module, old.class_name)
-            code.load(folder.kept_code(now))
-            current[old.fingerprint + old.class_name] = now
-    configs = [
-        replace(c, code=current[c.code.fingerprint + c.code.class_name]) for c in sweep.configs
-    ]
-    return replace(sweep, configs=configs)
-
-
-@dataclass
 class Plan:
-    folder: SweepFolder
-    manifest: Manifest
-    before: Manifest | None
-    trials: list[Trial]
-    """Those chosen for this run."""
-    histories: dict[str, History]
-    dropped: int
-    """Trials with saved work that were in the table, and that this sweep lacks."""
-    data: dict[str, str] = field(default_factory=dict)
-    """Where workers find each data set that is still needed, once it is staged."""
+    """Making one reads the folder and writes nothing."""
+
+    def __init__(
+        self,
+        folder: SweepFolder,
+        manifest: Manifest,
+        before: Manifest | None,
+        trials: list[Trial],
+        on_change: OnChange,
+        may_train: bool = True,
+    ) -> None:
+        self.folder, self.manifest, self.before = folder, manifest, before
+        self.on_change, self.may_train = on_change, may_train
+        self.trials = trials
+        """Those chosen for this run."""
+        self.earlier_trials = before.table.trials if before else []
+        self.histories = folder.histories([*self.earlier_trials, *self.sweep.trials])
+        self.resources: dict[str, Any] = {}
+        """In place of the rows' own, for this run only."""
+        self.data: dict[str, str] = {}
+        """Where workers find each data set that is needed, once it is staged."""
 
     @staticmethod
-    def make(sweep: Sweep, place: str | os.PathLike[str] | None, only: Sequence[str] = ()) -> Plan:
-        """Reads the folder and writes nothing."""
+    def to_run(
+        sweep: Sweep, place: Place | None, only: Sequence[str] = (), on_change: OnChange = "stop"
+    ) -> Plan:
         folder = SweepFolder(place or default_folder(sweep))
         before = folder.manifest_if_any()
-        now = {trial.id for trial in sweep.trials}
-        gone = {trial.id for trial in before.sweep.trials} - now if before else set()
-        histories = folder.histories(now | gone)
-        manifest = replace(before, sweep=sweep) if before else Manifest(sweep)
-        dropped = sum(bool(histories[key].latest) for key in gone)
-        return Plan(folder, manifest, before, select(sweep, only), histories, dropped)
+        manifest = before.with_sweep(sweep) if before else Manifest(sweep)
+        return Plan(folder, manifest, before, select(manifest.table, only), on_change)
+
+    @staticmethod
+    def to_resume(place: Place, only: Sequence[str] = (), on_change: OnChange = "stop") -> Plan:
+        folder = SweepFolder(place)
+        before = folder.manifest()
+        manifest = with_present_code(before, folder)
+        return Plan(folder, manifest, before, select(manifest.table, only), on_change)
+
+    @staticmethod
+    def to_evaluate(
+        place: Place,
+        overrides: Overrides,
+        only: Sequence[str] = (),
+        on_change: OnChange = "stop",
+        forget: bool = False,
+    ) -> Plan:
+        """`only` picks among the table's trials as they are, before the overrides."""
+        folder = SweepFolder(place)
+        before = folder.manifest()
+        manifest = with_present_code(replace(before, added=[]) if forget else before, folder)
+        chosen = select(manifest.table, only)
+        rows = {trial.config.id for trial in chosen}
+        configs = [config for config in manifest.table.configs if config.id in rows]
+        added, resources = rescored(replace(manifest.table, configs=configs), overrides)
+        if overrides:
+            manifest = manifest.with_added(added)
+        rows, trainings = {one.id for one in added}, {one.training_id for one in chosen}
+        trials = [
+            trial
+            for trial in manifest.table.trials
+            if trial.config.id in rows and trial.training_id in trainings
+        ]
+        plan = Plan(folder, manifest, before, trials, on_change, may_train=False)
+        plan.resources = resources
+        return plan
 
     @property
     def sweep(self) -> Sweep:
-        return self.manifest.sweep
+        return self.manifest.table
 
-    @property
-    def to_do(self) -> list[Trial]:
-        return [trial for trial in self.trials if not self.histories[trial.id].result]
+    @cached_property
+    def changes(self) -> Changes:
+        kept = {} if self.on_change == "rerun" else self.manifest.kept
+        return find_changes(self.trials, self.histories, kept)
 
-    def other_code(self, trial: Trial, on_change: OnChange) -> set[str]:
-        """The learner's versions behind the trial's saved work, but for this and those kept."""
-        if not (latest := self.histories[trial.id].latest):
-            return set()
-        current = trial.config.code.fingerprint
-        used = {environment["code"] for environment in latest.content["environments"]}
-        kept = [] if on_change == "rerun" else self.manifest.kept.get(current, [])
-        return used - {current, *kept}
-
-    def notices(self) -> list[str]:
-        if not self.dropped:
-            return []
-        return [
-            f"{self.dropped} trials with saved work are not in this sweep, and leave its table. "
-            "Their results stay in the folder, and come back with their settings."
-        ]
-
-    def changed(self, on_change: OnChange) -> list[Trial]:
-        """The trials whose learner's code has changed. Raises unless the user has chosen."""
-        changed = [trial for trial in self.trials if self.other_code(trial, on_change)]
-        if changed and on_change == "stop":
-            names = " and ".join(sorted({trial.config.learner["name"] for trial in changed}))
+    def refuse_changed_code(self) -> None:
+        """Unless the user has chosen what to do about it."""
+        changes = self.changes
+        if not changes.trials or self.on_change == "keep":
+            return
+        start = (
+            f"The code of {' and '.join(sorted(changes.names))} has changed since "
+            f"{len(changes.trials)} trials in {self.folder} ran."
+        )
+        if changes.trainings and not self.may_train:
             raise InputError(
-                f"The code of {names} has changed since {len(changed)} trials in {self.folder} "
-                "ran. Add --rerun to run them again, or --keep to keep them beside the new code's."
+                f"{start} Add --keep to score their states with the new code, or train them again "
+                "with `clsweep resume --rerun`."
             )
-        return changed
+        if self.on_change == "stop":
+            redo = "run" if changes.trainings else "score"
+            raise InputError(
+                f"{start} Add --rerun to {redo} them again, or --keep to keep them beside the new "
+                "code's."
+            )
 
-    def write(self, on_change: OnChange) -> None:
-        kept = {key: set(others) for key, others in self.manifest.kept.items()}
-        changed = self.changed(on_change)
-        for trial in changed if on_change == "keep" else []:
-            kept.setdefault(trial.config.code.fingerprint, set()).update(
-                self.other_code(trial, on_change)
-            )
-        self.manifest = replace(self.manifest, kept={key: sorted(one) for key, one in kept.items()})
-        codes = {config.code.fingerprint: config.code for config in self.sweep.configs}.values()
-        uncopied = [one for one in codes if not self.folder.has_code(one)]
-        if edited := [one.files[0] for one in uncopied if not code.is_unchanged(one)]:
-            raise InputError(f"{edited[0]} was edited while the sweep was starting. Run it again.")
+    def is_set_aside(self, training_id: str) -> bool:
+        return self.on_change == "rerun" and training_id in self.changes.trainings
+
+    def needs(self, trial: Trial) -> Needs:
+        history, is_rerun = self.histories[trial.training_id], self.on_change == "rerun"
+        if self.is_set_aside(trial.training_id):
+            history = history.set_aside()
+        outdated = self.changes.metrics.get(trial.id, set()) if is_rerun else set()
+        return needs(trial, history, outdated, self.may_train)
+
+    @cached_property
+    def work(self) -> dict[str, Work]:
+        """By training. One that is trained anyway is scored for all its rows, chosen or not."""
+        sharing = defaultdict(list)
+        for trial in self.sweep.trials:
+            sharing[trial.training_id].append(trial)
+        chosen, work = {trial.id for trial in self.trials}, {}
+        kept_code = {} if self.on_change == "rerun" else self._kept_code()
+        for key in dict.fromkeys(trial.training_id for trial in self.trials):
+            lacking = [(trial, self.needs(trial)) for trial in sharing[key]]
+            trains = any(need.must_train for trial, need in lacking if trial.id in chosen)
+            if trains:
+                requests = [
+                    Request(trial, need.metrics)
+                    for trial, need in lacking
+                    if need.must_train or need.metrics
+                ]
+            else:
+                requests = [
+                    Request(trial, need.from_states)
+                    for trial, need in lacking
+                    if need.from_states and trial.id in chosen
+                ]
+            if requests:
+                work[key] = Work(requests, trains, kept_code)
+        return work
+
+    def _kept_code(self) -> dict[str, list[str]]:
+        kept = dict(self.manifest.kept)
+        if self.on_change == "keep":
+            for present, earlier in self.changes.earlier.items():
+                kept[present] = sorted({*kept.get(present, []), *earlier})
+        return kept
+
+    def write(self) -> None:
+        self.refuse_changed_code()
+        self.manifest = replace(self.manifest, kept=self._kept_code())
+        uncopied = [code for code in self.manifest.own_code() if not self.folder.has_code(code)]
+        for code in uncopied:
+            if not fingerprints.is_unchanged(code):
+                name = code.files[0]
+                raise InputError(f"{name} was edited while the sweep was starting. Run it again.")
         # The manifest goes first: without it, a folder with anything in it is refused.
         self.folder.write_manifest(self.manifest)
-        for one in uncopied:
-            self.folder.keep_code(one)
-        for trial in changed if on_change == "rerun" else []:
-            history = self.histories[trial.id]
-            Attempt(history.folder, history.next_attempt()).set_earlier_aside("the code changed")
-            self.histories[trial.id] = self.folder.history(trial.id)
+        for code in uncopied:
+            self.folder.keep_code(code)
+
+    def set_changed_trainings_aside(self) -> None:
+        """Under `--rerun`, once nothing can refuse the run any more."""
+        for key in self.changes.trainings if self.on_change == "rerun" else ():
+            history = self.histories[key]
+            attempt = Attempt(self.folder.root, key, history.next_attempt())
+            attempt.set_earlier_aside("the code changed")
+            self.histories[key] = history.reread()
 
     def stage_data(self, for_cluster: bool) -> None:
-        for data_id, config in {trial.config.data_id: trial.config for trial in self.to_do}.items():
-            copy = self.folder.data(data_id)
-            if for_cluster and not copy.has(DESCRIPTION):
-                self._dataset(config).copy_to(copy)
-            self.data[data_id] = copy.uri if for_cluster else self._dataset(config).folder.uri
+        for data_id, config in {
+            one.config.data_id: one.config for one in self.work.values()
+        }.items():
+            self.data[data_id] = stage_data(self.folder, config, for_cluster)
 
-    def job(self, trial: Trial, gpu: float) -> Job:
-        attempt, data = self.histories[trial.id].next_attempt(), self.data[trial.config.data_id]
-        seconds = self.sweep.run["checkpoint_seconds"]
-        return Job(trial, attempt, str(self.folder), data, gpu, seconds)
+    def requested(self, work: Work) -> tuple[float, float | str]:
+        """The CPUs and the GPU share of the row that asks for most. The share may be "auto"."""
+        asked = [one.trial.config.resources | self.resources for one in work.requests]
+        shares = [one["gpu"] for one in asked]
+        largest = max((share for share in shares if share != "auto"), default=0)
+        gpu = "auto" if "auto" in shares and not largest else largest
+        return max(one["cpu"] for one in asked), gpu
 
-    def _dataset(self, config: Config) -> Dataset:
-        if cached := Dataset.cached(config.data_id):
-            return cached
-        if (copy := self.folder.data(config.data_id)).has(DESCRIPTION):
-            return Dataset.open(copy)
-        if (dataset := prepare(DataSettings(**config.data))).id != config.data_id:
-            raise InputError(
-                f"{config.data['dataset']} has changed since the sweep began. Put it back, or use "
-                "`clsweep run` to start afresh on the new data."
-            )
-        return dataset
+    def job(self, work: Work, gpu: float) -> Job:
+        history, run = self.histories[work.id], self.sweep.run
+        return Job(
+            work=work,
+            attempt=history.next_attempt(),
+            folder=str(self.folder),
+            format_1_trials=history.format_1_trials,
+            data=self.data[work.config.data_id],
+            cpu=self.requested(work)[0],
+            gpu=gpu,
+            checkpoint_seconds=run["checkpoint_seconds"],
+            keep=run["keep"],
+        )

@@ -3,56 +3,65 @@
 import contextlib
 import re
 from collections import defaultdict
+from enum import IntEnum
 
 from clsweep.errors import InputError
 from clsweep.orchestrator.driver.executors import Executor, InProcess, OnRay
-from clsweep.orchestrator.driver.plan import OnChange, Plan
+from clsweep.orchestrator.driver.notices import notices, refuse_if_nothing_is_kept
+from clsweep.orchestrator.driver.plan import Plan
 from clsweep.orchestrator.driver.schedule import Schedule
 from clsweep.orchestrator.driver.signals import stop_requests
 from clsweep.orchestrator.driver.supervisor import Supervisor
 from clsweep.orchestrator.driver.view import View, say
-from clsweep.orchestrator.mirror.follower import Follower
+from clsweep.orchestrator.mirror.client import MirrorClient
 from clsweep.orchestrator.store.claim import claimed, refuse_if_claimed
+from clsweep.orchestrator.store.status import StoredTrial, TrialState
+from clsweep.orchestrator.sweep.config import Trial
 
-FINISHED, UNFINISHED, INTERRUPTED = 0, 1, 130
+
+class ExitStatus(IntEnum):
+    FINISHED = 0
+    UNFINISHED = 1
+    INTERRUPTED = 130
 
 
-def execute(
-    plan: Plan, address: str | None = None, in_process: bool = False, on_change: OnChange = "stop"
-) -> int:
-    """Gives the exit status."""
+def execute(plan: Plan, address: str | None = None, in_process: bool = False) -> ExitStatus:
     _check_address(address, in_process)
     refuse_if_claimed(plan.folder.root)
-    plan.changed(on_change)
-    for notice in plan.notices():
+    plan.refuse_changed_code()
+    if not plan.may_train:
+        refuse_if_nothing_is_kept(plan)
+    for notice in notices(plan):
         say(notice)
     schedule = Schedule(plan)
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(claimed(plan.folder.root, schedule.activity))
-            plan.write(on_change)
+            plan.write()
             plan.stage_data(for_cluster=bool(address))
             local = plan.folder.local(plan.manifest)
-            follower = Follower(plan.folder, local)
+            mirror = MirrorClient(plan.folder, local)
         except OSError as error:
             raise InputError(f"{plan.folder} cannot be written: {error}") from None
-        stack.callback(follower.abandon)
+        stack.callback(mirror.abandon)
         should_stop = stack.enter_context(stop_requests())
-        if plan.to_do:
+        if plan.work:
             where = address, str(plan.folder), plan.sweep.run["shards"], local / "ray.log"
             executor: Executor = InProcess() if in_process else OnRay(*where)
             view = View(plan, animate=not in_process)
             try:
                 with view.showing():
-                    Supervisor(schedule, executor, view, follower, should_stop).run()
+                    Supervisor(schedule, executor, view, mirror, should_stop).run()
             except InputError:
                 if plan.before and not schedule.issued and not schedule.ended:
                     plan.folder.write_manifest(plan.before)  # A refused sweep replaces nothing.
                 raise
-        if problem := follower.finish(hurry=should_stop):
+        if problem := mirror.finish(hurry=should_stop):
             say(f"MLflow is behind: {problem}. The next run, or `clsweep ui`, catches up.")
     is_finished = _conclude(plan, schedule)
-    return INTERRUPTED if should_stop() else FINISHED if is_finished else UNFINISHED
+    if should_stop():
+        return ExitStatus.INTERRUPTED
+    return ExitStatus.FINISHED if is_finished else ExitStatus.UNFINISHED
 
 
 def _check_address(address: str | None, in_process: bool) -> None:
@@ -69,15 +78,30 @@ def _conclude(plan: Plan, schedule: Schedule) -> bool:
     """Give each cause of failure once, and tell whether all trials finished."""
     by_cause = defaultdict(list)
     for trial in plan.trials:
-        if (ending := schedule.ended.get(trial.id)) and ending.state == "failed":
+        if (ending := schedule.endings.get(trial.id)) and ending.state == TrialState.FAILED:
             by_cause[ending.error].append(trial)
     for cause, (first, *others) in by_cause.items():
-        who = first.name + (f" and {len(others)} more" if others else "")
-        log = plan.folder.history(first.id).log
-        say(f"{who} failed: {cause}" + (f"\n  Log: {log}" if log else ""))
-    if held := len(schedule.held):
+        who = f"{first.name} and {len(others)} more" if others else first.name
+        say(f"{who} failed: {cause}")
+        if log := plan.histories[first.training_id].reread().log:
+            say(f"  Log: {log}")
+    if held := sum(len(job.work.requests) for job in schedule.held):
         say(f"{held} trials were not started, since every one tried with their learner failed.")
-    states = {(schedule.ended.get(one.id) or plan.histories[one.id]).state for one in plan.trials}
-    if states - {"finished", "diverged"}:
+    requested = {one.trial.id for work in plan.work.values() for one in work.requests}
+
+    def final_state(trial: Trial) -> TrialState:
+        if trial.id in schedule.endings:
+            return schedule.endings[trial.id].state
+        if trial.id in requested:
+            return TrialState.INTERRUPTED
+        stored = StoredTrial(trial, plan.histories[trial.training_id])
+        # A run owes nothing to a row that `evaluate` added, and for which no state was kept.
+        if plan.may_train and trial.config.is_added and not stored.scores and not stored.divergence:
+            return TrialState.FINISHED
+        return stored.state
+
+    states = {trial.id: final_state(trial) for trial in plan.trials}
+    ended = (TrialState.FINISHED, TrialState.DIVERGED)
+    if any(state not in ended for key, state in states.items() if key in requested):
         say("The same command carries on from here.")
-    return states == {"finished"}
+    return set(states.values()) == {TrialState.FINISHED}

@@ -1,4 +1,4 @@
-"""Which trial goes next, and what becomes of one that fails. The one owner of retries."""
+"""Which job goes next, and what becomes of one that fails. The one owner of retries."""
 
 import contextlib
 import time
@@ -11,14 +11,25 @@ from clsweep.errors import InputError
 from clsweep.orchestrator.driver.plan import Plan
 from clsweep.orchestrator.store.attempt import Attempt
 from clsweep.orchestrator.store.history import History
-from clsweep.orchestrator.sweep.records import Trial
-from clsweep.orchestrator.trial.job import Capacity, Job, Report
+from clsweep.orchestrator.store.status import TrialState
+from clsweep.orchestrator.training.job import (
+    Capacity,
+    Ending,
+    Job,
+    Progress,
+    Work,
+    death,
+    endings,
+)
 
 AUTO_GPU = 0.25
+"""The share that `gpu: auto` asks for where there are GPUs."""
 MAX_WAITING = 256
+"""Jobs of one size that may wait in Ray."""
 STORAGE_PAUSES = (1, 2, 4, 8, 15, 30, 60, 60, 60, 60)
+"""Seconds between tries at reading a folder that does not answer."""
 BROKEN_AFTER = 4
-"""A learner is held back once this many of its trials have failed and none has got anywhere."""
+"""A learner is held back once this many of its jobs have failed and none has got anywhere."""
 
 Size = tuple[float, float]
 """CPUs and GPUs."""
@@ -26,171 +37,209 @@ Size = tuple[float, float]
 
 @dataclass
 class Issued:
+    """A job that has been handed to the executor."""
+
     job: Job
-    report: Report | None = None
+    progress: Progress | None = None
     """None until it has a worker."""
     moved: float = field(default_factory=time.time)
+    """When it last finished a batch."""
 
 
 def _size(job: Job) -> Size:
-    return job.trial.config.resources["cpu"], job.gpu
+    return job.cpu, job.gpu
 
 
 def _describe(size: Size) -> str:
     return f"{size[0]:g} CPU and {size[1]:g} GPU"
 
 
-def _learner(trial: Trial) -> str:
-    return trial.config.learner["name"]
+def _learner(work: Work) -> str:
+    return work.config.learner["name"]
 
 
 class Schedule:
+    """Jobs are known by their training's id."""
+
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.issued: dict[str, Issued] = {}
-        self.ended: dict[str, Report] = {}
+        self.ended: set[str] = set()
+        self.endings: dict[str, Ending] = {}
+        """By trial."""
         self.held: list[Job] = []
         self.left: Counter[str] = Counter()
-        """Trials that have not ended, for each data set."""
-        self._capacity = Capacity([])
+        """Jobs that have not ended, for each data set."""
+        self._capacity: Capacity | None = None
         self._queues: dict[Size, deque[Job]] = defaultdict(deque)
-        self._windows: dict[Size, int] = {}
-        self._fruitless: Counter[str] = Counter()
+        self._most_waiting: dict[Size, int] = {}
+        self._attempts_without_progress: Counter[str] = Counter()
         self._failures: Counter[str] = Counter()
+        """Jobs that gave up, for each learner."""
         self._working: set[str] = set()
+        """Learners that have saved something."""
 
     def begin(self, capacity: Capacity) -> list[str]:
-        """Say what has to be waited for. Raises InputError if a trial can never be placed."""
-        is_first = not self._queues
-        if is_first:
-            self._fill(any(gpus for _, gpus in capacity.present + capacity.possible))
-        self._capacity, self._windows = capacity, {}
-        for size in self._queues if is_first and not capacity.open_ended else ():
-            if not capacity.slots(*size):
-                nodes = ", or ".join(
-                    map(_describe, sorted({*capacity.present, *capacity.possible}))
-                )
-                raise InputError(
-                    f"resources: a trial asks for {_describe(size)}, and no node has that; "
-                    f"they have {nodes}. Lower resources.cpu or resources.gpu."
-                )
+        """Say what has to be waited for. Raises InputError if a job can never be placed."""
+        if not self._capacity:
+            self._fill(capacity)
+        self._capacity, self._most_waiting = capacity, {}
         return [
             f"Waiting for the autoscaler to add a node with {_describe(size)} free."
             for size, queue in self._queues.items()
             if queue and not capacity.slots(*size, only_present=True)
         ]
 
-    def _fill(self, has_gpus: bool) -> None:
-        plan, histories = self.plan, self.plan.histories
-        self._working = {_learner(trial) for trial in plan.trials if histories[trial.id].latest}
+    def _fill(self, capacity: Capacity) -> None:
+        plan, nodes = self.plan, sorted({*capacity.present, *capacity.possible})
+        sizes = {key: self._first_size(work, nodes) for key, work in plan.work.items()}
+        for size in set(sizes.values()):
+            if not capacity.open_ended and not capacity.slots(*size):
+                raise InputError(
+                    f"resources: a trial asks for {_describe(size)}, and no node has that; they "
+                    f"have {', or '.join(map(_describe, nodes))}. Lower resources.cpu or "
+                    "resources.gpu."
+                )
+        plan.set_changed_trainings_aside()
+        for trial in plan.trials:
+            if plan.histories[trial.training_id].saved:
+                self._working.add(trial.config.learner["name"])
         data = {data_id: place for place, data_id in enumerate(plan.data)}
         seeds = {seed: place for place, seed in enumerate(plan.sweep.seeds)}
 
-        def priority(trial: Trial) -> tuple[int, ...]:
-            # One data set at a time, and one seed of every configuration before the next seed.
-            state = ("interrupted", "pending", "failed").index(histories[trial.id].state)
-            return data[trial.config.data_id], state, seeds[trial.seed]
+        def priority(work: Work) -> tuple[int, ...]:
+            """By data set. Within one: the interrupted, the new and the failed, seed by seed."""
+            history = plan.histories[work.id]
+            has_failed, is_new = bool(history.failure.get("gave_up")), not history.was_cut_short
+            return data[work.config.data_id], has_failed, is_new, seeds[work.trial.seed]
 
-        for trial in sorted(plan.to_do, key=priority):
-            history, gpu = histories[trial.id], trial.config.resources["gpu"]
-            gpu = AUTO_GPU * has_gpus if gpu == "auto" else gpu
-            gpu = gpu and max(gpu, history.failure.get("gpu", 0))
-            job = plan.job(trial, gpu)
-            self._queues[_size(job)].append(job)
-            self.left[trial.config.data_id] += 1
+        for work in sorted(plan.work.values(), key=priority):
+            self._queues[sizes[work.id]].append(plan.job(work, gpu=sizes[work.id][1]))
+            self.left[work.config.data_id] += 1
 
-    def _window(self, size: Size) -> int:
+    def _first_size(self, work: Work, nodes: list[Size]) -> Size:
+        cpu, gpu = self.plan.requested(work)
+        if isinstance(gpu, str):
+            gpu = AUTO_GPU if any(gpus for _, gpus in nodes) else 0
+        if gpu:  # An earlier run may have found that it needs more.
+            gpu = max(gpu, self.plan.histories[work.id].failure.get("gpu", 0))
+        return cpu, float(gpu)
+
+    def _may_wait(self, size: Size) -> int:
         """How many jobs of this size may wait in Ray: enough to fill it, or to scale it up."""
-        if size not in self._windows:
+        assert self._capacity
+        if size not in self._most_waiting:
             slots = MAX_WAITING if self._capacity.open_ended else self._capacity.slots(*size)
-            self._windows[size] = max(1, min(slots, MAX_WAITING))
-        return self._windows[size]
+            self._most_waiting[size] = max(1, min(slots, MAX_WAITING))
+        return self._most_waiting[size]
 
     @property
-    def running(self) -> list[tuple[Issued, Report]]:
-        return [(one, one.report) for one in list(self.issued.values()) if one.report]
+    def running(self) -> list[tuple[Issued, Progress]]:
+        return [(one, one.progress) for one in list(self.issued.values()) if one.progress]
 
     def activity(self) -> dict[str, Any]:
         """For the heartbeat, whose thread calls this."""
         running = {
-            now.trial_id: {"position": now.position, "batches": now.batches, "moved": one.moved}
+            now.training_id: {
+                "position": now.position,
+                "batches": now.batches,
+                "scalars": now.scalars,
+                "moved": one.moved,
+            }
             for one, now in self.running
         }
-        return {"is_scheduling": bool(self._windows), "running": running}
+        return {"is_scheduling": bool(self._capacity), "running": running}
 
     def take(self) -> Iterator[Job]:
-        waiting = Counter(_size(one.job) for one in self.issued.values() if not one.report)
+        """The jobs to hand to the executor now."""
+        waiting = Counter(_size(one.job) for one in self.issued.values() if not one.progress)
         for size, queue in self._queues.items():
-            while queue and waiting[size] < self._window(size):
+            while queue and waiting[size] < self._may_wait(size):
                 job = queue.popleft()
-                learner = _learner(job.trial)
-                is_broken = learner not in self._working and self._failures[learner] >= BROKEN_AFTER
-                if is_broken and job.trial.id not in self._fruitless:
+                if self._is_held_back(job.work):
                     self.held.append(job)
                     continue
                 waiting[size] += 1
-                self.issued[job.trial.id] = Issued(job)
+                self.issued[job.work.id] = Issued(job)
                 yield job
 
-    def update(self, report: Report) -> Report:
-        """Take a worker's news and give what it comes to. A failure to be retried is `stopped`."""
-        issued = self.issued[report.trial_id]
-        if not issued.report or report.position != issued.report.position:
+    def _is_held_back(self, work: Work) -> bool:
+        learner = _learner(work)
+        is_broken = learner not in self._working and self._failures[learner] >= BROKEN_AFTER
+        return is_broken and work.id not in self._attempts_without_progress
+
+    def update(self, progress: Progress) -> Progress:
+        """Take a worker's news and give what it comes to: a failure to retry is INTERRUPTED."""
+        issued = self.issued[progress.training_id]
+        work = issued.job.work
+        if not issued.progress or progress.position != issued.progress.position:
             issued.moved = time.time()
-        issued.report = report
-        if report.state in ("failed", "out of memory", "died"):
-            report = self._after_failure(issued.job, report)
-        if report.state in ("finished", "diverged") or report.checkpoints:
-            self._working.add(_learner(issued.job.trial))
+        issued.progress = progress
+        if progress.state == TrialState.FAILED:
+            progress = self._after_failure(issued.job, progress)
+        if progress.state == TrialState.FINISHED or progress.checkpoints:
+            self._working.add(_learner(work))
             while self.held:
                 self._requeue(self.held.pop())
-        if report.state != "running":
-            del self.issued[report.trial_id]
-        if report.state in ("finished", "diverged", "failed"):
-            self.ended[report.trial_id] = report
-            self.left[issued.job.trial.config.data_id] -= 1
-        return report
+        if progress.state != TrialState.RUNNING:
+            del self.issued[work.id]
+        if progress.state in (TrialState.FINISHED, TrialState.FAILED):
+            self.ended.add(work.id)
+            self.endings |= progress.endings
+            self.left[work.config.data_id] -= 1
+        return progress
 
-    def _after_failure(self, job: Job, report: Report) -> Report:
-        key = job.trial.id
-        history = self._history(key)
-        if history.result:  # It died between saving its result and saying so.
-            state: Any = history.state
-            return replace(report, state=state, error=history.error)
-        saved = sum(record.folder.path.endswith(job.attempt) for _, record in history.checkpoints)
-        grows = report.state == "out of memory" and 0 < job.gpu < 1
-        gpu = min(1.0, 2 * job.gpu) if grows else job.gpu
-        self._fruitless[key] = 0 if saved else self._fruitless[key] + (not grows)
-        gave_up = not (grows or saved) and self._fruitless[key] >= self.plan.sweep.run["retries"]
+    def _after_failure(self, job: Job, progress: Progress) -> Progress:
+        work, history = job.work, self._history(job)
+        for result in history.results:
+            if result.attempt == job.attempt:  # It died between saving its result and saying so.
+                return Progress(work.id, TrialState.FINISHED, endings=endings(result.content))
+        saved = sum(record.attempt == job.attempt for _, record in history.checkpoints)
+        needs_more_gpu = progress.fault == "out of memory" and 0 < job.gpu < 1
+        gpu = min(1.0, 2 * job.gpu) if needs_more_gpu else job.gpu
+        counts = not saved and not needs_more_gpu
+        attempts = 0 if saved else self._attempts_without_progress[work.id] + int(counts)
+        self._attempts_without_progress[work.id] = attempts
+        gives_up = counts and attempts >= self.plan.sweep.run["retries"]
+        self._record_failure(job, progress, gives_up, gpu)
+        if gives_up:
+            self._failures[_learner(work)] += 1
+            ending = Ending(TrialState.FAILED, progress.error)
+            failed = {request.trial.id: ending for request in work.requests}
+            return replace(progress, checkpoints=0, endings=failed)
+        self._requeue(replace(job, attempt=self._history(job).next_attempt(), gpu=gpu))
+        notes = progress.notes
+        if needs_more_gpu:
+            notes += (f"out of GPU memory; trying again with {gpu:g} of a GPU",)
+        return replace(progress, state=TrialState.INTERRUPTED, checkpoints=saved, notes=notes)
+
+    def _record_failure(self, job: Job, progress: Progress, gave_up: bool, gpu: float) -> None:
+        attempt = Attempt(self.plan.folder.root, job.work.id, job.attempt)
         with contextlib.suppress(OSError):  # The disk may be full.
-            attempt = Attempt(history.folder, job.attempt)
-            if report.state == "died" and attempt.folder.is_local:
-                print(f"Ended because {report.error}.", file=attempt.log)
+            if progress.fault == "died" and attempt.folder.is_local:
+                print(f"Ended because {progress.error}.", file=attempt.log)
                 attempt.close()
-            attempt.fail(str(report.error), gave_up, gpu * (report.state == "out of memory"))
-        if gave_up:
-            self._failures[_learner(job.trial)] += 1
-            return replace(report, state="failed", checkpoints=saved)
-        self._requeue(replace(job, attempt=self._history(key).next_attempt(), gpu=gpu))
-        news = [f"out of GPU memory; trying again with {gpu:g} of a GPU"] if grows else []
-        return replace(report, state="stopped", checkpoints=saved, notes=(*report.notes, *news))
+            attempt.fail(
+                str(progress.error), gave_up, gpu if progress.fault == "out of memory" else 0
+            )
 
-    def _history(self, key: str) -> History:
-        """The storage fault that failed one trial must not end all the others."""
+    def _history(self, job: Job) -> History:
+        """The storage fault that failed one job must not end all the others."""
+        earlier = self.plan.histories[job.work.id]
         for pause in STORAGE_PAUSES:
             with contextlib.suppress(OSError):
-                history = self.plan.folder.history(key)
-                _ = history.result
+                history = earlier.reread()
+                _ = history.results  # Reading them may fail too.
                 return history
             time.sleep(pause)
-        return self.plan.folder.history(key)
+        return earlier.reread()
 
     def _requeue(self, job: Job) -> None:
         self._queues[_size(job)].appendleft(job)
 
-    def recall(self) -> list[Report]:
+    def recall(self) -> list[Progress]:
         """Ray has gone. Queue again what was waiting, and give the deaths of what was running."""
-        for key in [key for key, one in self.issued.items() if not one.report]:
+        for key in [key for key, one in self.issued.items() if not one.progress]:
             job = self.issued.pop(key).job
-            self._requeue(replace(job, attempt=self._history(key).next_attempt()))
-        return [Report(key, "died", error="Ray stopped") for key in self.issued]
+            self._requeue(replace(job, attempt=self._history(job).next_attempt()))
+        return [death(key, "Ray stopped") for key in self.issued]

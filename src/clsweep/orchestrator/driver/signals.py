@@ -18,8 +18,9 @@ def stop_requests() -> Iterator[Callable[[], bool]]:
         if len(received) > 1 and number == signal.SIGINT:
             raise KeyboardInterrupt
 
-    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-    numbers = [signal.SIGINT, signal.SIGTERM] + ([] if under_nohup else [signal.SIGHUP])
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
+        numbers.append(signal.SIGHUP)
     with contextlib.ExitStack() as undo:
         if threading.current_thread() is threading.main_thread():
             for number in numbers:

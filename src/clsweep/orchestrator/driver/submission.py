@@ -8,39 +8,45 @@ import time
 
 from clsweep.errors import InputError
 from clsweep.orchestrator.cluster.jobs import RayJob
-from clsweep.orchestrator.driver.plan import OnChange, Plan
+from clsweep.orchestrator.driver.notices import notices
+from clsweep.orchestrator.driver.plan import Plan
 from clsweep.orchestrator.driver.view import say
 from clsweep.orchestrator.store.claim import claimed, live_claim
 
 START_SECONDS = 120
 
 
-def submit(plan: Plan, address: str, on_change: OnChange) -> str:
+def submit(plan: Plan, address: str) -> str:
     """Waits until the job has begun a trial or says what it waits for. Gives the job's id."""
-    plan.changed(on_change)
+    plan.refuse_changed_code()
     job = RayJob(address)
-    for notice in plan.notices():
+    for notice in notices(plan):
         say(notice)
     with claimed(plan.folder.root, dict):
-        plan.write(on_change)
+        plan.write()
         plan.stage_data(for_cluster=True)
+        plan.set_changed_trainings_aside()
     folder = shlex.quote(str(plan.folder))
-    job_id = job.start(["resume", str(plan.folder), "--address", "auto"])
+    rerun = ["--rerun"] if plan.on_change == "rerun" else []  # For the metrics that have changed.
+    job_id = job.start(["resume", str(plan.folder), "--address", "auto", *rerun])
     deadline = time.monotonic() + START_SECONDS
-    while time.monotonic() < deadline and not (live_claim(plan.folder.root) or {}).get(
-        "is_scheduling"
-    ):
-        if (ending := job.ending()) is not None:
-            if ending:
-                raise InputError(
-                    f"The job {job_id} failed:\n{ending}\n"
-                    f"The cluster needs clsweep installed, and must see {plan.folder} (use s3:// "
-                    "or a shared disk)."
-                )
-            break
+    while time.monotonic() < deadline and not _is_scheduling(plan):
+        if job.has_ended():
+            if job.has_succeeded():
+                break
+            raise InputError(
+                f"The job {job_id} failed:\n{job.last_output()}\n"
+                f"The cluster needs clsweep installed, and must see {plan.folder} (use s3:// "
+                "or a shared disk)."
+            )
         time.sleep(0.5)
     say(
         f"Submitted. Follow it with `clsweep status {folder}`, and stop it with `ray job stop "
         f"{job_id}`."
     )
     return job_id
+
+
+def _is_scheduling(plan: Plan) -> bool:
+    claim = live_claim(plan.folder.root)
+    return bool(claim and claim.get("is_scheduling"))

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from clsweep.orchestrator.driver.executors import Executor, RayLostError
 from clsweep.orchestrator.driver.schedule import Schedule
 from clsweep.orchestrator.driver.view import View
-from clsweep.orchestrator.mirror.follower import Follower
-from clsweep.orchestrator.trial.job import Report
+from clsweep.orchestrator.mirror.client import MirrorClient
+from clsweep.orchestrator.store.status import TrialState
+from clsweep.orchestrator.training.job import Progress
 
 RAY_STARTS = 3
 """Ray is started this many times in a row, with nothing saved in between, before giving up."""
@@ -18,7 +19,7 @@ class Supervisor:
     schedule: Schedule
     executor: Executor
     view: View
-    follower: Follower
+    mirror: MirrorClient
     should_stop: Callable[[], bool]
     starts_left: int = RAY_STARTS
 
@@ -36,7 +37,7 @@ class Supervisor:
             finally:
                 self.executor.close()
             for death in self.schedule.recall():
-                self._hear(death)
+                self._handle_progress(death)
 
     def _work(self) -> None:
         while not self.should_stop():
@@ -51,22 +52,22 @@ class Supervisor:
             self._listen()
 
     def _listen(self) -> None:
-        for report in self.executor.reports():
-            self._hear(report)
+        for progress in self.executor.progress():
+            self._handle_progress(progress)
         self.view.refresh(self.schedule)
 
-    def _hear(self, report: Report) -> None:
-        if not (issued := self.schedule.issued.get(report.trial_id)):
+    def _handle_progress(self, progress: Progress) -> None:
+        if not (issued := self.schedule.issued.get(progress.training_id)):
             return
-        trial, before = issued.job.trial, issued.report
-        report = self.schedule.update(report)
-        self.view.tell(trial, report)
-        if report.checkpoints or report.state == "finished":
+        work, before = issued.job.work, issued.progress
+        progress = self.schedule.update(progress)
+        self.view.show_progress(work, progress)
+        if progress.checkpoints or progress.state == TrialState.FINISHED:
             self.starts_left = RAY_STARTS
-        if report.state != "running":
-            self.follower.changed(trial.id, is_running=False)
-        # Not at its very start: a trial that ends within one slice is then mirrored only once.
-        elif before and (not before.batches or report.checkpoints > before.checkpoints):
-            self.follower.changed(trial.id, is_running=True)
-        if not self.schedule.left[trial.config.data_id]:
-            self.executor.release(trial.config.data_id)
+        if progress.state != TrialState.RUNNING:
+            self.mirror.changed(work.id, is_running=False)
+            if not self.schedule.left[work.config.data_id]:
+                self.executor.release(work.config.data_id)
+        # Not at its very start: a job that ends within one slice is then mirrored only once.
+        elif before and (not before.batches or progress.checkpoints > before.checkpoints):
+            self.mirror.changed(work.id, is_running=True)

@@ -13,10 +13,16 @@ from rich.text import Text
 
 from clsweep.orchestrator.driver.plan import Plan
 from clsweep.orchestrator.driver.schedule import Schedule
-from clsweep.orchestrator.sweep.records import Trial
-from clsweep.orchestrator.trial.job import Report
+from clsweep.orchestrator.store.status import TrialState
+from clsweep.orchestrator.training.job import Progress, Work
 
-ROWS, LIVE_SECONDS, LINE_SECONDS, PATIENCE_SECONDS = 12, 0.5, 30, 5
+ROWS = 12
+"""Running jobs that the live view shows."""
+LIVE_SECONDS = 0.5
+LINE_SECONDS = 30
+"""Between lines of progress, where there is no terminal."""
+PATIENCE_SECONDS = 5
+"""After this long with nothing running, the view says that it waits for workers."""
 
 
 def say(text: str, console: Console | None = None) -> None:
@@ -32,23 +38,30 @@ def _duration(seconds: float) -> str:
 
 class View:
     def __init__(self, plan: Plan, animate: bool) -> None:
-        to_do = plan.to_do
-        self.name, self.total, self.to_do = plan.sweep.name, len(plan.trials), len(to_do)
+        requests = [request for work in plan.work.values() for request in work.requests]
+        self.name, self.to_do, self._jobs = plan.sweep.name, len(requests), len(plan.work)
+        self.total = len({trial.id for trial in (*plan.trials, *(one.trial for one in requests))})
         self._console = Console(stderr=True)
         self._live = None
         if animate and self._console.is_terminal:
             self._live = Live(console=self._console, transient=True, auto_refresh=False)
         self._began: float | None = None
         self._shown = time.monotonic()
-        self._told: set[str] = set()
-        self._states: Counter[str] = Counter()
+        self._said: set[str] = set()
+        self._endings: Counter[TrialState] = Counter()
         self._head_starts = {
-            trial.id: saved.content["position"] / saved.content["batches"]
-            for trial in to_do
-            if (saved := plan.histories[trial.id].latest)
+            work.id: saved.content["position"] / saved.content["batches"]
+            for work in plan.work.values()
+            if work.trains and (saved := plan.histories[work.id].checkpoint)
         }
         """Work done by an earlier run, which says nothing about this run's pace."""
-        self.say(f"{self.name}: running {self.to_do} of {self.total} trials in {plan.folder}")
+        trainings = sum(work.trains for work in plan.work.values())
+        verb, shared = "running" if trainings else "scoring", ""
+        if trainings and trainings != self.to_do:
+            shared = f", with {trainings} trainings,"
+        self.say(
+            f"{self.name}: {verb} {self.to_do} of {self.total} trials{shared} in {plan.folder}"
+        )
 
     @contextlib.contextmanager
     def showing(self) -> Iterator[None]:
@@ -65,49 +78,53 @@ class View:
     def say(self, text: str) -> None:
         say(text, self._console)
 
-    def tell(self, trial: Trial, report: Report) -> None:
+    def show_progress(self, work: Work, progress: Progress) -> None:
         self._began = self._began or time.monotonic()
-        self._states[report.state] += 1
-        for note in report.notes:
-            self._once(note, f"{trial.name}: {note}.")
-        if report.state == "finished" and not self._live:
-            self.say(f"[{self._done}/{self.total}] {trial.name} finished")
-        elif report.state == "diverged":
-            self.say(f"{trial.name} diverged: {report.error}.")
-        elif report.state == "failed":
-            self.say(f"{trial.name} failed.")
-        elif report.state == "stopped" and report.error and not report.notes:
-            self._once(report.error, f"{trial.name} was cut short, and is tried again.")
+        for note in progress.notes:
+            self._say_once(note, f"{work.name}: {note}.")
+        for trial in (request.trial for request in work.requests if progress.endings):
+            state, error = progress.endings[trial.id]
+            self._endings[state] += 1
+            if state == TrialState.DIVERGED:
+                self.say(f"{trial.name} diverged: {error}.")
+            elif state == TrialState.FAILED:
+                self.say(f"{trial.name} failed.")
+            elif not self._live:
+                self.say(f"[{self._done}/{self.total}] {trial.name} finished")
+        if progress.state == TrialState.INTERRUPTED and progress.error and not progress.notes:
+            self._say_once(progress.error, f"{work.name} was cut short, and is tried again.")
 
-    def _once(self, key: str, text: str) -> None:
-        if key not in self._told:
-            self._told.add(key)
+    def _say_once(self, key: str, text: str) -> None:
+        if key not in self._said:
+            self._said.add(key)
             self.say(text)
 
     @property
     def _done(self) -> int:
-        return self.total - self.to_do + self._states["finished"] + self._states["diverged"]
+        ended = self._endings[TrialState.FINISHED] + self._endings[TrialState.DIVERGED]
+        return self.total - self.to_do + ended
 
     def refresh(self, schedule: Schedule) -> None:
         if time.monotonic() - self._shown < (LIVE_SECONDS if self._live else LINE_SECONDS):
             return
         self._shown = time.monotonic()
-        running = [(one.job.trial, report) for one, report in schedule.running]
-        shares = [(trial, now.position / now.batches) for trial, now in running if now.batches]
+        running = [(one.job.work, progress) for one, progress in schedule.running]
+        shares = [(work, now.position / now.batches) for work, now in running if now.batches]
+        count = sum(len(work.requests) for work, _ in running)
         headline = (
-            f"{self.name}: {self._done} of {self.total} done, {len(running)} running, "
-            f"{self._states['failed']} failed"
+            f"{self.name}: {self._done} of {self.total} done, {count} running, "
+            f"{self._endings[TrialState.FAILED]} failed"
         )
         waits = (time.time() - one.moved for one in schedule.issued.values())
         if not running and max(waits, default=0) > PATIENCE_SECONDS:
             headline += ", waiting for workers"
-        elif seconds := self._seconds_left(schedule, {trial.id: x for trial, x in shares}):
+        elif seconds := self._seconds_left(schedule, {work.id: x for work, x in shares}):
             headline += f", about {_duration(seconds)} left"
         if self._live:
             with contextlib.suppress(OSError):
                 self._live.update(self._picture(headline, running), refresh=True)
         else:
-            parts = ", ".join(f"{trial.name} {share:.0%}" for trial, share in shares[:4])
+            parts = ", ".join(f"{work.name} {share:.0%}" for work, share in shares[:4])
             self.say(headline + (f" ({parts})" if parts else ""))
 
     def _seconds_left(self, schedule: Schedule, shares: dict[str, float]) -> float | None:
@@ -115,15 +132,15 @@ class View:
         gained = sum(share - self._head_starts.get(key, 0) for key, share in reached.items())
         if not self._began or gained <= 0.005:
             return None
-        left = self.to_do - gained - sum(self._head_starts.values())
+        left = self._jobs - gained - sum(self._head_starts.values())
         return (time.monotonic() - self._began) * max(0, left) / gained
 
-    def _picture(self, headline: str, running: list[tuple[Trial, Report]]) -> RenderableType:
+    def _picture(self, headline: str, running: list[tuple[Work, Progress]]) -> RenderableType:
         table = Table.grid(padding=(0, 2))
         table.add_column(no_wrap=True, max_width=max(20, self._console.width - 36))
-        for trial, now in running[:ROWS]:
+        for work, now in running[:ROWS]:
             count = f"{now.position:,}/{now.batches:,}" if now.batches else "starting"
             bar = ProgressBar(now.batches or 1, now.position, width=16)
-            table.add_row(Text(f"  {trial.name}"), bar, count)
+            table.add_row(Text(f"  {work.name}"), bar, count)
         more = [Text(f"  and {len(running) - ROWS} more")] if len(running) > ROWS else []
         return Group(Text(headline, "bold"), table, *more)

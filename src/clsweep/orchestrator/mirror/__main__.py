@@ -17,7 +17,11 @@ from clsweep.orchestrator.mirror.sync import Mirror
 from clsweep.orchestrator.mirror.target import without_credentials
 from clsweep.orchestrator.store.folder import SweepFolder
 
-RETRY_SECONDS, SUMMARY_SECONDS, ORPHAN_SECONDS = 5, 60, 10
+RETRY_SECONDS = 5
+SUMMARY_SECONDS = 60
+"""Between updates of the configurations' statistics."""
+ORPHAN_SECONDS = 10
+"""How long the writer goes on once its driver has been killed."""
 
 
 class Writer:
@@ -32,9 +36,9 @@ class Writer:
 
     def listen(self) -> None:
         try:
-            for trial_id, is_running in iter(self.line.recv, "finish"):
-                (self.running.add if is_running else self.running.discard)(trial_id)
-                self.changed[trial_id] = None
+            for training_id, is_running in iter(self.line.recv, "finish"):
+                (self.running.add if is_running else self.running.discard)(training_id)
+                self.changed[training_id] = None
                 self.news.set()
             self._end()
             self.line.recv()
@@ -64,9 +68,8 @@ class Writer:
                         self.line.send(("progress", None))
             except Exception as error:
                 self.mirror = None
-                problem = without_credentials(f"{type(error).__name__}: {error}".splitlines()[0])[
-                    :300
-                ]
+                first_line = f"{type(error).__name__}: {error}".splitlines()[0]
+                problem = without_credentials(first_line)[:300]
                 print(time.strftime("%Y-%m-%d %H:%M:%S"), problem, file=sys.stderr)
             if is_last and not (problem and had_connection):
                 return problem
@@ -83,10 +86,9 @@ class Writer:
             self.mirror = Mirror(self.folder)
             yield from self.mirror.everything(self.running)
         while self.changed:
-            trial_id = next(iter(self.changed.copy()))
-            del self.changed[trial_id]
-            self.mirror.trial(trial_id, trial_id in self.running)
-            yield
+            training_id = next(iter(self.changed.copy()))
+            del self.changed[training_id]
+            yield from self.mirror.training(training_id, training_id in self.running)
         is_due = time.monotonic() - self.summarised > SUMMARY_SECONDS
         if (is_last or is_due) and not self.orphaned:
             yield from self.mirror.summarise(with_report=is_last)

@@ -4,8 +4,8 @@ import contextlib
 import json
 import math
 import time
+from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
 
 from mlflow.entities import Metric
 
@@ -13,95 +13,133 @@ from clsweep.errors import DamagedError
 from clsweep.files import digest
 from clsweep.orchestrator.mirror.runs import Run, Runs, legal
 from clsweep.orchestrator.report import results, statistics
-from clsweep.orchestrator.store import curves
+from clsweep.orchestrator.store.curves import TRAINING, Point
 from clsweep.orchestrator.store.folder import SweepFolder
-from clsweep.orchestrator.store.history import CURVES, DETAILS, LOG, History
-from clsweep.orchestrator.sweep.records import Config, Trial, spell
+from clsweep.orchestrator.store.history import History
+from clsweep.orchestrator.store.records import DETAILS, LOG, RESULT
+from clsweep.orchestrator.store.scores import merged
+from clsweep.orchestrator.store.status import StoredTrial, TrialState
+from clsweep.orchestrator.sweep.config import Config, Trial, spell
 
 STATUS = {
-    "running": "RUNNING",
-    "finished": "FINISHED",
-    "interrupted": "KILLED",
-    "failed": "FAILED",
-    "diverged": "FAILED",
+    TrialState.RUNNING: "RUNNING",
+    TrialState.FINISHED: "FINISHED",
+    TrialState.PENDING: "KILLED",
+    TrialState.INTERRUPTED: "KILLED",
+    TrialState.FAILED: "FAILED",
+    TrialState.DIVERGED: "FAILED",
 }
-STEP, STAMP, GENERATION = "clsweep.step", "clsweep.stamp", "clsweep.generation"
+
+# A run's tags that say how far it has been mirrored.
+STEP = "clsweep.step"
+"""The last step that it has."""
+SCORED = "clsweep.scored"
+"""The metrics of scoring that it has. One that is added later has points at earlier steps."""
+STAMP = "clsweep.stamp"
+"""Changes whenever there is something new to mirror."""
+GENERATION = "clsweep.generation"
+"""Changes when points that it has no longer count."""
 
 
 class Mirror:
     def __init__(self, folder: SweepFolder) -> None:
         self.folder, self.manifest = folder, folder.manifest()
-        self.trials = {trial.id: trial for trial in self.manifest.sweep.trials}
+        self.trials: dict[str, list[Trial]] = defaultdict(list)
+        """By training."""
+        for trial in self.manifest.table.trials:
+            self.trials[trial.training_id].append(trial)
         self.runs = Runs(self.manifest, folder.local(self.manifest))
         self.refusal: Exception | None = None
         """The latest failure to store a trial's artifacts. The next mirror tries them again."""
+        self._format_1_trials: dict[str, tuple[str, ...]] = {}
 
     def everything(self, running: set[str]) -> Iterator[None]:
-        """Yields after each trial."""
-        for key, history in self.folder.histories(self.trials).items():
-            self.trial(key, key in running, history)
-            yield
+        """Yields after each trial. `running` are trainings."""
+        histories = self.folder.histories(self.manifest.table.trials)
+        self._format_1_trials = {key: one.format_1_trials for key, one in histories.items()}
+        for key in self.trials:
+            yield from self.training(key, key in running, histories.pop(key))
+        in_table = {trial.id for trial in self.manifest.table.trials}
         for key, run in self.runs.by_key.items():
-            if "trial_id" in run.tags and key not in self.trials:
+            if "trial_id" in run.tags and key not in in_table:
                 self.runs.log(run, tags={"state": "no longer in the sweep"})
                 self.runs.set_status(run, "KILLED" if run.status == "RUNNING" else run.status)
 
-    def trial(self, key: str, is_running: bool, history: History | None = None) -> None:
-        trial, runs = self.trials[key], self.runs
-        history = history or self.folder.history(key)
-        state = "running" if is_running and not history.result else history.state
-        saved = history.latest
-        version = str(saved.content["state_version"]) if saved else None
-        run = runs.by_key.get(key)
-        if run and _began_again(run, history.generation, version):
-            runs.discard(key)  # MLflow cannot take steps back.
+    def training(
+        self, key: str, is_running: bool, history: History | None = None
+    ) -> Iterator[None]:
+        """Yields after each of its trials."""
+        history = history or History.read(self.folder.root, key, self._format_1_trials[key])
+        for trial in self.trials[key]:
+            self._trial(StoredTrial(trial, history, {} if is_running else None))
+            yield
+
+    def _trial(self, stored: StoredTrial) -> None:
+        trial, state, runs = stored.trial, stored.state, self.runs
+        run, generation = runs.by_key.get(trial.id), _generation(stored)
+        is_unbegun = state == TrialState.PENDING and not stored.scores
+        if run and (is_unbegun or _has_lost_points(run, generation)):
+            runs.discard(trial.id)  # MLflow cannot take steps back.
             run = None
-        if state == "pending":
+        if is_unbegun:
             return
-        # Only what a checkpoint has made final is mirrored, and only past the last step that was.
-        step = int(run.tags.get(STEP, 0)) if run else 0
-        stamp = f"{state} {history.position} {len(history.attempts)}"
-        is_current, points = run and run.tags.get(STAMP) == stamp, []
-        if saved and not is_current:
+        position = stored.saved.content["position"] if stored.saved else 0
+        stamp = f"{state} {position} {len(stored.history.attempts)}"
+        is_current, marks = run and run.tags.get(STAMP) == stamp, {STAMP: stamp}
+        points: list[Point] = []
+        if not is_current:
             try:
-                points = [point for point in curves.decode(saved.read(CURVES)) if point.step > step]
+                points, marks[SCORED] = _new_points(stored, run)
             except DamagedError:
-                stamp = ""
+                marks[STAMP] = ""
         tags = {
-            "trial_id": key,
+            "trial_id": trial.id,
+            "training_id": trial.training_id,
             "config": trial.config.label,
             "seed": str(trial.seed),
-            "state": state,
+            "state": str(state),
             "mlflow.parentRunId": self._group(trial.config).id,
-            GENERATION: history.generation,
-        } | ({"state_version": version} if version else {})
-        run = runs.ensure(key, trial.name, tags, points[0].time if points else None)
+        }
+        if generation is not None:
+            tags[GENERATION] = generation
+        run = runs.ensure(trial.id, trial.name, tags, points[0].time if points else None)
         if not is_current:
-            if state != "running":
-                try:
-                    self._artifacts(run, trial, history)
-                except Exception as error:  # A store that refuses files must not block the figures.
-                    self.refusal, stamp = error, ""
-            metrics = [Metric(legal(p.metric), p.value, int(1000 * p.time), p.step) for p in points]
-            marks = {STEP: str(points[-1].step if points else step), STAMP: stamp}
-            marks |= {"error": history.error or ""} if history.error or "error" in run.tags else {}
-            runs.log(run, metrics, _params(trial.config) | {"seed": str(trial.seed)}, marks)
-        runs.set_status(run, STATUS[state], points[-1].time if points and history.result else None)
+            self._log(run, stored, points, marks)
+        ended = max(point.time for point in points) if points and stored.scores else None
+        runs.set_status(run, STATUS[state], ended)
 
-    def _artifacts(self, run: Run, trial: Trial, history: History) -> None:
+    def _log(
+        self, run: Run, stored: StoredTrial, points: list[Point], marks: dict[str, str]
+    ) -> None:
+        if stored.state != TrialState.RUNNING:
+            try:
+                self._artifacts(run, stored)
+            except Exception as error:  # A store that refuses files must not block the figures.
+                self.refusal, marks[STAMP] = error, ""
+        marks[STEP] = str(max([int(run.tags.get(STEP, 0)), *(point.step for point in points)]))
+        if stored.error or "error" in run.tags:
+            marks["error"] = stored.error or ""
+        metrics = [Metric(legal(p.metric), p.value, int(1000 * p.time), p.step) for p in points]
+        params = _params(stored.trial.config) | {"seed": str(stored.trial.seed)}
+        self.runs.log(run, metrics, params, marks)
+
+    def _artifacts(self, run: Run, stored: StoredTrial) -> None:
         """The weights stay in the sweep folder alone."""
+        config, scores = stored.trial.config, stored.scores
         with self.runs.artifacts(run) as folder, contextlib.suppress(DamagedError):
-            (folder / "settings.json").write_text(json.dumps(trial.config.settings(), indent=1))
-            if history.log:
-                (folder / LOG).write_bytes(
-                    history.folder.read(history.log.removeprefix(f"{history.folder}/"))
-                )
-            if history.result and history.state == "finished":
-                (folder / history.result.name).write_text(
-                    json.dumps(history.result.content, indent=1)
-                )
-                for role in (DETAILS, *history.result.content["pictures"].values()):
-                    (folder / Path(role).name).write_bytes(history.result.read(role))
+            (folder / "settings.json").write_text(json.dumps(config.settings(), indent=1))
+            if logs := [attempt.folder.read(LOG) for attempt in stored.history.logged]:
+                (folder / LOG).write_bytes(b"".join(logs))
+            if scores and not scores.divergence:
+                result = {
+                    "metrics": scores.metrics(config.columns.names),
+                    "notes": scores.notes,
+                    "environments": scores.environments,
+                }
+                (folder / RESULT).write_text(json.dumps(result, indent=1))
+                (folder / DETAILS).write_text(json.dumps(scores.details()))
+                for number, png in enumerate(scores.pictures().values()):
+                    (folder / f"picture-{number}.png").write_bytes(png)
 
     def _group(self, config: Config) -> Run:
         run = self.runs.ensure(f"config-{config.id}", config.label, {"config": config.label})
@@ -129,7 +167,7 @@ class Mirror:
         if with_report and any(row.finished for row in rows):
             run = self.runs.ensure("sweep", f"{self.manifest.sweep.name} (report)", {})
             stamp = digest(
-                [(row.label, row.notes(), list(map(str, row.finished.values()))) for row in rows]
+                [(row.label, row.notes(), list(row.final_values.items())) for row in rows]
             )
             if run.tags.get(STAMP) != stamp:
                 from clsweep.orchestrator.report import data, html, table
@@ -154,9 +192,34 @@ class Mirror:
             run.metrics = set(latest)
 
 
-def _began_again(run: Run, generation: str, state_version: str | None) -> bool:
-    versions = {run.tags.get("state_version"), state_version} - {None}
-    return run.tags.get(GENERATION, "") != generation or len(versions) > 1
+def _generation(stored: StoredTrial) -> str | None:
+    """The attempt that began the training, and how often a metric has been replaced since."""
+    if scores := stored.scores:
+        origin = scores.training.content["origin"]
+        return f"{origin} {scores.replacements}" if scores.replacements else origin
+    checkpoint = stored.history.checkpoint
+    return checkpoint.content["origin"] if checkpoint else None
+
+
+def _has_lost_points(run: Run, generation: str | None) -> bool:
+    return int(run.tags.get(STEP, 0)) > 0 and run.tags.get(GENERATION) != generation
+
+
+def _new_points(stored: StoredTrial, run: Run | None) -> tuple[list[Point], str]:
+    """The final points that `run` lacks, and its SCORED tag once it has them."""
+    if stored.scores:
+        points = stored.scores.curves()
+    else:
+        curves = stored.history.checkpoint.curves() if stored.history.checkpoint else {}
+        points = merged(curves.get(TRAINING, []), curves.get(stored.trial.id, []))
+    step, mirrored = 0, set()
+    if run:
+        step = int(run.tags.get(STEP, 0))
+        mirrored = set(run.tags.get(SCORED, "").split())
+    scored = {point.metric for point in points}.intersection(stored.trial.config.columns.names)
+    added = scored - mirrored
+    new = [point for point in points if point.step > step or point.metric in added]
+    return new, " ".join(sorted(scored | mirrored))
 
 
 def _params(config: Config) -> dict[str, str]:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from clsweep.errors import InputError
 from clsweep.orchestrator import processes
-from clsweep.orchestrator.mirror.follower import Follower
+from clsweep.orchestrator.mirror.client import MirrorClient
 from clsweep.orchestrator.mirror.target import (
     QUIET,
     database_uri,
@@ -34,11 +34,11 @@ def serve(folder: SweepFolder, port: int, say: Callable[[str], None]) -> int:
     # A live driver is the mirror's writer, unless it is elsewhere and writes to its own cache.
     if not claim or (claim["host"] != this_host() and not server and not folder.root.is_local):
         say("Bringing MLflow up to date.")
-        follower = Follower(folder, local)
+        client = MirrorClient(folder, local)
         try:
-            problem = follower.finish(hurry=lambda: False, is_patient=True)
+            problem = client.finish(hurry=lambda: False, is_patient=True)
         finally:
-            follower.abandon()
+            client.abandon()
         if problem:
             say(f"MLflow is behind: {problem}.")
             return 1

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from clsweep.orchestrator.report import catalogue
 from clsweep.orchestrator.report.table import Table
 
 COLUMNS = ("config", "metric", "n", "n_expected", "mean", "std", "ci_low", "ci_high", "notes")
@@ -87,8 +86,7 @@ def as_json(table: Table, per_seed: bool = False) -> str:
         row, metrics = line.row, {}
         for name, cell in line.cells.items():
             if cell.n:
-                direction = {1: "higher", -1: "lower", 0: None}[catalogue.better(name)]
-                metrics[name] = asdict(cell) | {"better": direction}
+                metrics[name] = asdict(cell) | {"better": table.info(name).better}
                 metrics[name] |= {"per_seed": row.values(name)} if per_seed else {}
                 metrics[name] |= (
                     {"published": row.config.published[name]}
@@ -106,7 +104,7 @@ def as_json(table: Table, per_seed: bool = False) -> str:
                 "split": row.config.eval["split"],
                 "told": row.config.told,
                 "settings": row.config.settings(),
-                "seeds": {seed: outcome.state for seed, outcome in row.seeds.items()},
+                "seeds": {seed: stored.state for seed, stored in row.seeds.items()},
                 "metrics": metrics,
                 "notes": line.notes,
             }

@@ -37,14 +37,14 @@ def followed(table: Table) -> tuple[list[Line], str | None]:
         (
             name
             for name in table.metrics
-            if catalogue.better(name) and not why_unrankable(lines, name)
+            if table.info(name).better and not why_unrankable(lines, name)
         ),
         None,
     )
     which = f"first {len(COLOURS)}"
     if metric and not table.is_ranked:
         sign, which = (
-            catalogue.better(metric),
+            table.info(metric).sign,
             f"{len(COLOURS)} with the best {metric} on the {table.splits[0]} images",
         )
         lines.sort(key=lambda line: (line.mean(metric) is None, -sign * (line.mean(metric) or 0)))
@@ -62,16 +62,19 @@ def drawings(table: Table) -> Iterator[Drawing]:
     names = list(
         {name: None for one in series for name, band in one.bands.items() if len(band.tasks) > 1}
     )
+    own = {name for line in table.lines for name in line.row.config.columns.own}
     groups = {
         "accuracy": (
             [name for name in SCORES if name in names],
             "Accuracy in percent. batch_accuracy is on stream batches before they are learnt.",
         ),
+        "own": ([name for name in names if name in own], "Your own metrics."),
         "structure": (
             [
                 name
                 for name in names
                 if name not in catalogue.METRICS.keys() - {"clusters", "stored_images"}
+                and name not in own
                 and name not in SCORES
                 and not name.startswith("train/")
             ],

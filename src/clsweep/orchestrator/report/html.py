@@ -6,10 +6,10 @@ from pathlib import Path
 
 from jinja2 import Template
 
-from clsweep.orchestrator.report import figures, layout
+from clsweep.orchestrator.report import cells, figures
 from clsweep.orchestrator.report.drawing import styled
 from clsweep.orchestrator.report.table import Table
-from clsweep.orchestrator.sweep.records import spell
+from clsweep.orchestrator.sweep.config import spell
 
 DPI, CSS_DPI = 130, 96
 
@@ -25,7 +25,7 @@ def page(table: Table, per_seed: bool = False) -> str:
             )
             for one in figures.drawings(table)
         ]
-    sheets = layout.sheets(table) + (layout.sheets(table, per_seed) if per_seed else [])
+    sheets = cells.sheets(table) + (cells.sheets(table, per_seed) if per_seed else [])
     followed, choice = figures.followed(table)
     settings = [line.row.config.settings() for line in followed]
     template = Template(
@@ -34,7 +34,7 @@ def page(table: Table, per_seed: bool = False) -> str:
     return template.render(
         title=table.title,
         sheets=sheets,
-        notes=[*layout.footnotes(table, marks_best=bool(sheets[0].best)), *filter(None, [choice])],
+        notes=[*cells.footnotes(table, marks_best=bool(sheets[0].best)), *filter(None, [choice])],
         sections=[
             (section, list(group)) for section, group in groupby(drawn, key=lambda one: one[0])
         ],

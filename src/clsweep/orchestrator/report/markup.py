@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from clsweep.orchestrator.report.layout import footnotes, printable, sheets
+from clsweep.orchestrator.report.cells import footnotes, printable, sheets
 from clsweep.orchestrator.report.table import Table
 
 LATEX = {

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from clsweep.orchestrator.report import catalogue
 from clsweep.orchestrator.report.drawing import (
     COLOURS,
     DASHES,
@@ -20,7 +19,8 @@ from clsweep.orchestrator.report.drawing import (
     short,
 )
 from clsweep.orchestrator.report.table import Line, Table
-from clsweep.orchestrator.sweep.records import spell
+from clsweep.orchestrator.scoring.metric import MetricInfo
+from clsweep.orchestrator.sweep.config import spell
 
 SECTION = "Across configurations"
 NAMED_ROWS, PANELS, MAPS = 24, 4, 6
@@ -28,7 +28,9 @@ NAMED_ROWS, PANELS, MAPS = 24, 4, 6
 
 def drawings(table: Table) -> Iterator[Drawing]:
     lines = [line for line in table.lines if line.row.finished]
-    metrics = [name for name in table.metrics if any(line.cells[name].n for line in lines)][:PANELS]
+    metrics = [
+        table.info(name) for name in table.metrics if any(line.cells[name].n for line in lines)
+    ][:PANELS]
     if len(lines) < 2 or not metrics:
         return
     if len(lines) <= NAMED_ROWS:
@@ -38,7 +40,7 @@ def drawings(table: Table) -> Iterator[Drawing]:
         yield _against(lines, metrics, axis, axes[axis], number)
     if len(axes) > 1:
         yield from _maps(
-            lines, metrics[0], dict(sorted(axes.items(), key=lambda item: -len(item[1]))[:2])
+            lines, metrics[0].name, dict(sorted(axes.items(), key=lambda item: -len(item[1]))[:2])
         )
 
 
@@ -78,15 +80,15 @@ def _grouped(lines: list[Line], axes: list[str]) -> dict[str, list[Line]]:
     return groups
 
 
-def _title(axes: Axes, metric: str) -> None:
-    axes.set_title(short(metric) + {1: " ↑", -1: " ↓", 0: ""}[catalogue.better(metric)])
+def _title(axes: Axes, metric: MetricInfo) -> None:
+    axes.set_title(short(metric.name) + {"higher": " ↑", "lower": " ↓", None: ""}[metric.better])
 
 
-def _seeds(lines: list[Line], metrics: list[str]) -> Drawing:
+def _seeds(lines: list[Line], metrics: list[MetricInfo]) -> Drawing:
     figure, all_axes = panels(len(metrics), PANELS, 0.8 + 0.3 * len(lines), 2.6)
     for axes, metric in zip(all_axes, metrics, strict=True):
         for y, line in enumerate(lines):
-            values, cell = list(line.row.values(metric).values()), line.cells[metric]
+            values, cell = list(line.row.values(metric.name).values()), line.cells[metric.name]
             axes.plot(values, [y] * len(values), ".", color="0.65")
             if cell.mean is not None:
                 half = None if cell.ci_high is None else cell.ci_high - cell.mean
@@ -102,7 +104,7 @@ def _seeds(lines: list[Line], metrics: list[str]) -> Drawing:
 
 
 def _against(
-    lines: list[Line], metrics: list[str], axis: str, values: list[Any], number: int
+    lines: list[Line], metrics: list[MetricInfo], axis: str, values: list[Any], number: int
 ) -> Drawing:
     groups, names = _grouped(lines, [axis]), list(map(spell, values))
     is_crowded, is_numeric = len(groups) > len(COLOURS), _are_numbers(values)
@@ -113,7 +115,7 @@ def _against(
         means = defaultdict(list)
         for n, (label, members) in enumerate(groups.items()):
             cells = [
-                (places[spell(line.row.config.choices[axis])], line.cells[metric])
+                (places[spell(line.row.config.choices[axis])], line.cells[metric.name])
                 for line in members
             ]
             if not (

@@ -1,21 +1,17 @@
 """The results in sweep folders, as one row for each configuration."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from clsweep.orchestrator.store.claim import live_claim
+from clsweep.orchestrator.scoring.builtin import in_order
+from clsweep.orchestrator.store.dropped import dropped_trials
 from clsweep.orchestrator.store.folder import SweepFolder
-from clsweep.orchestrator.store.history import Record
-from clsweep.orchestrator.sweep.records import Config, Trial
-
-
-@dataclass(frozen=True)
-class Outcome:
-    state: str
-    record: Record | None
-    """The result, if the trial finished."""
+from clsweep.orchestrator.store.scores import Scores
+from clsweep.orchestrator.store.status import StoredTrial, TrialState, stored_trials
+from clsweep.orchestrator.sweep.config import Config, Sweep
+from clsweep.orchestrator.sweep.selection import named_trials
 
 
 @dataclass
@@ -24,74 +20,124 @@ class Row:
     sweep: str
     folder: SweepFolder
     config: Config
-    seeds: dict[int, Outcome] = field(default_factory=dict)
+    seeds: dict[int, StoredTrial] = field(default_factory=dict)
 
     @cached_property
-    def finished(self) -> dict[int, Record]:
-        return {seed: outcome.record for seed, outcome in self.seeds.items() if outcome.record}
+    def finished(self) -> dict[int, Scores]:
+        """The seeds that have scores. One may still lack a metric that was asked for later."""
+        return {
+            seed: stored.scores
+            for seed, stored in self.seeds.items()
+            if stored.scores and not stored.divergence
+        }
 
     @property
     def is_complete(self) -> bool:
         return len(self.finished) == len(self.seeds)
 
     @cached_property
+    def final_values(self) -> dict[int, dict[str, float]]:
+        """By seed and metric."""
+        return {
+            seed: scores.metrics(self.seeds[seed].trial.config.columns.names)
+            for seed, scores in self.finished.items()
+        }
+
+    @cached_property
     def metrics(self) -> list[str]:
-        return list(
-            {name: None for one in self.finished.values() for name in one.content["metrics"]}
-        )
+        return list({name: None for values in self.final_values.values() for name in values})
 
     def values(self, metric: str) -> dict[int, float]:
-        found = {seed: record.content["metrics"] for seed, record in self.finished.items()}
-        return {seed: metrics[metric] for seed, metrics in found.items() if metric in metrics}
+        return {seed: found[metric] for seed, found in self.final_values.items() if metric in found}
 
     def notes(self) -> list[str]:
         """Seeds that gave no result, what the learner had to say, and what the seeds differ in."""
         by_remark = defaultdict(list)
-        for seed, outcome in self.seeds.items():
-            for remark in outcome.record.content["notes"] if outcome.record else [outcome.state]:
+        for seed, stored in self.seeds.items():
+            for remark in _remarks(stored):
                 by_remark[remark].append(seed)
         notes = [f"{self._name(seeds)}: {remark}" for remark, seeds in by_remark.items()]
-        used = [one for record in self.finished.values() for one in record.content["environments"]]
+        if mixed := self._mixed():
+            notes.append(f"seeds differ in {' and '.join(mixed)}")
+        return notes
+
+    def _mixed(self) -> list[str]:
+        all_scores = self.finished.values()
+        used = [environment for scores in all_scores for environment in scores.environments]
         mixed = [
             key for key in ("code", "device", "precision") if len({one[key] for one in used}) > 1
         ]
-        return notes + [f"seeds differ in {' and '.join(mixed)}"] * bool(mixed)
+        for name in self.config.columns.own:
+            if len({one.measured[name] for one in all_scores if name in one.measured}) > 1:
+                mixed.append(f"the code of {name}")
+        return mixed
 
     def _name(self, seeds: list[int]) -> str:
-        if len(seeds) == len(self.seeds) > 1:
+        if len(seeds) == 1:
+            return f"seed {seeds[0]}"
+        if len(seeds) == len(self.seeds):
             return "all seeds"
-        if len(seeds) > 8:
-            return f"{len(seeds)} seeds"
-        return f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"
+        return f"{len(seeds)} seeds" if len(seeds) > 8 else f"seeds {', '.join(map(str, seeds))}"
 
 
-def load(folders: Sequence[SweepFolder]) -> list[Row]:
+def _remarks(stored: StoredTrial) -> Iterator[str]:
+    if not stored.scores or stored.divergence:
+        is_stranded = (
+            stored.history.training and not stored.needs.has_work and not stored.divergence
+        )
+        yield "not scored, since no state was kept" if is_stranded else str(stored.state)
+        return
+    yield from stored.scores.notes
+    for name, error in stored.metric_errors.items():
+        yield f"{name} raised {error}"
+    lacks, settled = stored.needs, {*stored.scores.measured, *stored.metric_errors}
+    if waiting := {*lacks.from_states, *lacks.from_training} - settled:
+        yield f"not scored yet: {', '.join(in_order(waiting))}"
+    if absent := set(lacks.absent) - settled - {"batch_accuracy"}:
+        yield f"absent, since their states were not kept: {', '.join(in_order(absent))}"
+
+
+def load(folders: Sequence[SweepFolder], with_dropped: bool = False) -> list[Row]:
     """Where folders share a configuration their seeds are pooled, and each trial counts once."""
     rows: list[Row] = []
-    earlier: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    earlier: dict[tuple[str, ...], list[Row]] = defaultdict(list)
     for folder in folders:
-        sweep, start = folder.manifest().sweep, len(rows)
-        histories = folder.histories(trial.id for trial in sweep.trials)
-        running = (live_claim(folder.root) or {}).get("running", {})
-        for config in sweep.configs:
-            if _identity(config) not in earlier:
-                rows.append(Row(config.label, sweep.name, folder, config))
-            for seed in sweep.seeds:
-                history = histories[key := Trial(config, seed).id]
-                state = "running" if key in running and not history.result else history.state
-                outcome = Outcome(state, history.result if state == "finished" else None)
-                for row in earlier.get(_identity(config)) or rows[-1:]:
-                    if seed not in row.seeds or (
-                        history.result and row.seeds[seed].state not in ("finished", "diverged")
-                    ):
-                        row.seeds[seed] = outcome
-        for row in rows[start:]:
+        table, own = folder.manifest().table, {}
+        for stored in read_trials(folder, table, with_dropped):
+            config, seed = stored.trial.config, stored.trial.seed
+            pooled = earlier.get(_identity(config))
+            if not pooled and (config.id, config.label) not in own:
+                own[config.id, config.label] = Row(config.label, table.name, folder, config)
+            for row in pooled or [own[config.id, config.label]]:
+                if seed not in row.seeds or _progress(stored) > _progress(row.seeds[seed]):
+                    row.seeds[seed] = stored
+                if pooled:
+                    row.config = replace(
+                        row.config, columns=row.config.columns.joined(config.columns)
+                    )
+        rows += own.values()
+        for row in own.values():
             earlier[_identity(row.config)].append(row)
     _tell_apart(rows)
     return rows
 
 
-def _identity(config: Config) -> tuple[str, str]:
+def read_trials(folder: SweepFolder, table: Sweep, with_dropped: bool) -> list[StoredTrial]:
+    """Row by row, and perhaps then the trials that have left the table."""
+    trials, histories = named_trials(table), folder.histories(table.trials)
+    if with_dropped:
+        trials += dropped_trials(table, histories)
+    return stored_trials(folder, trials, histories)
+
+
+def _progress(stored: StoredTrial) -> int:
+    """Of two folders' copies of a trial, the one that has come further counts."""
+    if stored.scores:
+        return 1 + len(stored.scores.measured)
+    return int(stored.state == TrialState.DIVERGED)
+
+
+def _identity(config: Config) -> tuple[str, ...]:
     """Two versions of a learner are two rows, or the second's results would pass for repeats."""
     return config.id, config.code.fingerprint
 

@@ -1,6 +1,5 @@
 """A row's curves and matrices, read from its finished seeds and averaged over them."""
 
-import json
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,8 +8,6 @@ from typing import Any
 import numpy as np
 
 from clsweep.orchestrator.report.results import Row
-from clsweep.orchestrator.store import curves
-from clsweep.orchestrator.store.history import CURVES, DETAILS
 
 
 @dataclass(frozen=True)
@@ -25,10 +22,8 @@ class Series:
     def __init__(self, row: Row) -> None:
         self.label = row.label
         self.seed, self.first = next(iter(row.finished.items()))
-        self._details: list[dict[str, Any]] = [
-            json.loads(one.read(DETAILS)) for one in row.finished.values()
-        ]
-        self._points = [curves.decode(one.read(CURVES)) for one in row.finished.values()]
+        self._details: list[dict[str, Any]] = [one.details() for one in row.finished.values()]
+        self._points = [one.curves() for one in row.finished.values()]
         self.classes: list[str] = self._details[0]["classes"]
         self.tasks = len(self._details[0]["starts"]) - 1
 
@@ -50,6 +45,8 @@ class Series:
         bands = {}
         for metric, seeds in lines.items():
             # A shuffled class order moves the steps, so all seeds are read at the first one's.
+            # A seed that was scored later may have the last point alone, and no curve to read.
+            seeds = [line for line in seeds if len(line[0]) > 1] or seeds
             tasks = seeds[0][0]
             table = np.array([np.interp(tasks, *line) for line in seeds])
             bands[metric] = Band(tasks, table.mean(0), table.std(0, ddof=min(1, len(seeds) - 1)))
@@ -72,13 +69,18 @@ class Series:
         return families
 
     def accuracies(self) -> np.ndarray:
-        return _mean([details["accuracies"] for details in self._details])
+        """R, with NaN where it was not measured."""
+        matrices = np.full((len(self._details), self.tasks, self.tasks), np.nan)
+        for matrix, details in zip(matrices, self._details, strict=True):
+            for task, row in details["accuracies"]:
+                matrix[task] = np.array(row, float)
+        return _mean(matrices)
 
     def views(self) -> list[str]:
         return [
             view
             for view in ("read-out", "clusters")
-            if all(view in one["by_class"] for one in self._details)
+            if all(view in one["confusion"] for one in self._details)
         ]
 
     def by_class(self, view: str) -> tuple[np.ndarray, np.ndarray]:
@@ -96,10 +98,8 @@ class Series:
         return 100 * counts / np.maximum(1, counts.sum(1, keepdims=True))
 
     def pictures(self) -> dict[str, bytes]:
-        return {
-            name: self.first.read(role) for name, role in self.first.content["pictures"].items()
-        }
+        return self.first.pictures()
 
 
-def _mean(tables: list[Any]) -> np.ndarray:
+def _mean(tables: Any) -> np.ndarray:
     return np.ma.masked_invalid(np.array(tables, float)).mean(0).filled(np.nan)

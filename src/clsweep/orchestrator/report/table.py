@@ -2,12 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from clsweep.errors import InputError, suggest
 from clsweep.orchestrator.report import catalogue, statistics
 from clsweep.orchestrator.report.results import Row
 from clsweep.orchestrator.report.statistics import Summary
-from clsweep.orchestrator.sweep.records import matches, spell
+from clsweep.orchestrator.scoring.builtin import COSTS, in_order
+from clsweep.orchestrator.scoring.metric import MetricInfo
+from clsweep.orchestrator.sweep.config import spell
+from clsweep.orchestrator.sweep.selection import matches
 
 PICKED_ON_TEST = "The best of {} configurations is picked on the test images, which flatters it."
 PUBLISHED = "Published figures are the authors', and their ± is a population deviation."
@@ -48,6 +52,14 @@ class Table:
     baseline: str | None = None
     is_ranked: bool = False
 
+    @cached_property
+    def _own_metrics(self) -> dict[str, MetricInfo]:
+        columns = (line.row.config.columns for line in self.lines)
+        return {name: metric.info for one in columns for name, metric in one.own.items()}
+
+    def info(self, metric: str) -> MetricInfo:
+        return self._own_metrics.get(metric) or catalogue.info(metric)
+
     @property
     def title(self) -> str:
         return ", ".join(dict.fromkeys(line.row.sweep for line in self.lines))
@@ -63,10 +75,13 @@ class Table:
     def warnings(self, marks_best: bool = False) -> list[str]:
         is_picked = (self.is_ranked or marks_best) and len(self.lines) > 1 and "test" in self.splits
         published = any(set(line.row.config.published) & set(self.metrics) for line in self.lines)
-        return [PUBLISHED] * published + [PICKED_ON_TEST.format(len(self.lines))] * is_picked
+        warnings = [PUBLISHED] if published else []
+        if is_picked:
+            warnings.append(PICKED_ON_TEST.format(len(self.lines)))
+        return warnings
 
 
-def contests(lines: list[Line]) -> list[list[Line]]:
+def by_benchmark(lines: list[Line]) -> list[list[Line]]:
     """The lines with all their seeds, grouped by the images that they are scored on."""
     groups: dict[tuple[str, str], list[Line]] = {}
     for line in lines:
@@ -76,12 +91,12 @@ def contests(lines: list[Line]) -> list[list[Line]]:
     return list(groups.values())
 
 
-def winners(contest: list[Line], metric: str) -> list[Line]:
-    """Those tied for the best mean, if the metric can rank them."""
-    lines = [line for line in contest if line.mean(metric) is not None]
-    if not lines or not catalogue.better(metric) or why_unrankable(lines, metric):
+def winners(rivals: list[Line], metric: MetricInfo) -> list[Line]:
+    """Those tied for the best mean, among those that have the metric at every seed."""
+    lines = [line for line in rivals if len(line.row.values(metric.name)) == len(line.row.seeds)]
+    if not lines or not metric.better or why_unrankable(lines, metric.name):
         return []
-    scores = [catalogue.better(metric) * (line.mean(metric) or 0) for line in lines]
+    scores = [metric.sign * (line.mean(metric.name) or 0) for line in lines]
     top = max(scores)
     return [line for line, score in zip(lines, scores, strict=True) if score == top]
 
@@ -135,9 +150,9 @@ def build(rows: list[Row], choices: Choices) -> Table:
     if metric := choices.sort:
         if reason := why_unrankable(lines, metric):
             raise InputError(reason)
-        sign = catalogue.better(metric) or -1
+        sign = table.info(metric).sign or -1
         lines.sort(key=lambda line: (line.mean(metric) is None, -sign * (line.mean(metric) or 0)))
-        table.is_ranked = bool(catalogue.better(metric))
+        table.is_ranked = bool(table.info(metric).better)
     return table
 
 
@@ -161,25 +176,26 @@ def _one(rows: list[Row], name: str) -> Row:
 
 def _metrics(rows: list[Row], choices: Choices) -> list[str]:
     present = {name for row in rows for name in row.metrics}
+    named = {name for row in rows for name in row.config.columns.named}
     for name in filter(None, (*choices.metrics, choices.sort)):
-        if name not in present and name not in catalogue.METRICS:
+        if name not in {*present, *named, *catalogue.METRICS}:
             raise InputError(
                 f"There is no metric {name!r}. "
-                f"{suggest(name, catalogue.in_order(present) or catalogue.METRICS)}"
+                f"{suggest(name, in_order(present) or catalogue.METRICS)}"
             )
     if choices.metrics:
         chosen = list(choices.metrics)
     elif choices.every_metric:
-        chosen = catalogue.in_order(present or set(catalogue.HEADLINE))
+        chosen = in_order(present or set(catalogue.HEADLINE))
     else:
         wanted = {name for row in rows for name in row.config.published} or set(catalogue.HEADLINE)
         if len({row.config.learner["name"] for row in rows}) > 1:
             wanted |= {"updates", "task_accuracy"}  # A comparison of learners states their budgets.
-        if present and not any(
-            catalogue.better(name) for name in (present & wanted) - set(catalogue.COSTS)
-        ):
-            wanted |= set(catalogue.COSTS)
-        chosen = catalogue.in_order(wanted & present if present else wanted)
+        wanted |= named - {"batch_accuracy"}
+        scores = (present & wanted) - set(COSTS)
+        if present and not any(name in named or catalogue.info(name).better for name in scores):
+            wanted |= set(COSTS)
+        chosen = in_order(wanted & present if present else wanted)
     chosen = list(dict.fromkeys([*chosen, *filter(None, [choices.sort])]))
     if "cluster_accuracy" in chosen and "clusters" not in chosen:
         chosen.insert(chosen.index("cluster_accuracy") + 1, "clusters")

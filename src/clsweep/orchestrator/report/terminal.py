@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from rich.cells import cell_len, chop_cells
 
-from clsweep.orchestrator.report.layout import Sheet, footnotes, printable, sheets
+from clsweep.orchestrator.report.cells import Sheet, footnotes, printable, sheets
 from clsweep.orchestrator.report.table import Table
 
 

@@ -1,4 +1,4 @@
-"""Write one attempt at a trial. No other attempt writes in its folder."""
+"""Write one attempt at a training. No other attempt writes in its folder."""
 
 import contextlib
 import hashlib
@@ -10,26 +10,40 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from clsweep.files import Folder
-from clsweep.orchestrator.store import history
-from clsweep.orchestrator.store.history import History, Record, order
+from clsweep.orchestrator.store import records
+from clsweep.orchestrator.store.history import TRAININGS, History, order
+from clsweep.orchestrator.store.records import Record
+from clsweep.orchestrator.sweep.config import as_json
 
 Files = Mapping[str, bytes | memoryview]
+"""By role."""
 _OF_CHECKPOINT = re.compile(r"(checkpoint-\d+)[.-].*")
 
 
 class Attempt:
-    def __init__(self, trial: Folder, name: str) -> None:
-        self.trial, self.name, self.folder = trial, name, trial / name
+    def __init__(
+        self, root: Folder, training_id: str, name: str, format_1_trials: tuple[str, ...] = ()
+    ) -> None:
+        """`root` is the sweep's folder."""
+        self._where = (root, training_id, format_1_trials)
+        self.name, self.training = name, root / TRAININGS / training_id
+        self.folder = self.training / name
+        self.task_states: dict[str, tuple[str, str]] = {}
+        """The path and checksum of each state kept so far, which every record names."""
         self._log: TextIO | None = None
 
+    def history(self) -> History:
+        """Of its training, as that now is."""
+        return History.read(*self._where)
+
     def begin(self, about: dict[str, Any]) -> None:
-        self.folder.write(history.ATTEMPT, json.dumps(about, indent=1).encode(), durable=False)
+        self.folder.write(records.ATTEMPT, as_json(about), durable=False)
 
     @property
     def log(self) -> TextIO:
         """Written as it grows on a disk, and uploaded with each save to a bucket."""
         if self._log is None and self.folder.is_local:
-            path = Path(self.folder.path, history.LOG)
+            path = Path(self.folder.path, records.LOG)
             path.parent.mkdir(parents=True, exist_ok=True)
             self._log = path.open("a", buffering=1, encoding="utf-8", errors="backslashreplace")
         self._log = self._log or io.StringIO()
@@ -37,13 +51,22 @@ class Attempt:
 
     def upload_log(self) -> None:
         if isinstance(self._log, io.StringIO):
-            self.folder.write(history.LOG, self._log.getvalue().encode(errors="backslashreplace"))
+            self.folder.write(records.LOG, self._log.getvalue().encode(errors="backslashreplace"))
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
             self.upload_log()
             if self._log:
                 self._log.close()
+
+    def keep_task_state(self, position: int, state: memoryview) -> None:
+        role = records.task_state(position)
+        self.folder.write(role, state)
+        self.task_states[role] = (f"{self.name}/{role}", hashlib.sha256(state).hexdigest())
+
+    def inherit_task_states(self, checkpoint: Record) -> None:
+        roles = checkpoint.task_states().values()
+        self.task_states = {role: tuple(checkpoint.content["files"][role]) for role in roles}
 
     def checkpoint(self, content: dict[str, Any], files: Files, previous: Record | None) -> Record:
         """Save, then drop all earlier checkpoints but `previous`, which is known to be whole."""
@@ -53,16 +76,17 @@ class Attempt:
         return record
 
     def finish(self, content: dict[str, Any], files: Files) -> None:
-        self._write(history.RESULT, content, files, prefix="")
-        self._drop_checkpoints(keep=[])
+        self._write(records.RESULT, content, files, prefix="")
+        if content["trained"]:
+            self._drop_checkpoints(keep=[])
 
     def fail(self, error: str, gave_up: bool, gpu: float) -> None:
         """`gpu` is the share that the next attempt should have."""
         content = {"error": error, "gave_up": gave_up, "gpu": gpu}
-        self.folder.write(history.FAILURE, json.dumps(content).encode())
+        self.folder.write(records.FAILURE, json.dumps(content).encode())
 
     def set_earlier_aside(self, reason: str) -> None:
-        self.folder.write(history.RESTART, json.dumps({"reason": reason}).encode())
+        self.folder.write(records.RESTART, json.dumps({"reason": reason}).encode())
 
     def _write(self, name: str, content: dict[str, Any], files: Files, prefix: str) -> Record:
         named = {}
@@ -75,20 +99,17 @@ class Attempt:
             for written, _ in named.values():  # On a full disk, give the room back.
                 self.folder.delete(written)
             raise
-        self.folder.write(name, json.dumps(content | {"files": named}).encode())
-        return Record(self.folder, name)
+        self.folder.write(name, json.dumps(content | {"files": self.task_states | named}).encode())
+        return Record(self.training, self.name, name)
 
     def _drop_checkpoints(self, keep: list[Record]) -> None:
         """A later attempt's files are never touched: this one may have outlived its driver."""
         kept = {str(record).removesuffix(".json") for record in keep}
-        for attempt, names in History(self.trial, self.trial.names(recursive=True)).files.items():
-            folder = self.trial / attempt
+        for attempt in self.history().every_attempt:
+            if order(attempt.name) > order(self.name):
+                continue
             # A checkpoint's JSON file goes first, so that it never names what is gone.
-            for name in sorted(names, key=lambda name: not name.endswith(".json")):
+            for name in sorted(attempt.files, key=lambda name: not name.endswith(".json")):
                 match = _OF_CHECKPOINT.fullmatch(name)
-                if (
-                    match
-                    and order(attempt) <= order(self.name)
-                    and f"{folder}/{match[1]}" not in kept
-                ):
-                    folder.delete(name)
+                if match and f"{attempt.folder}/{match[1]}" not in kept:
+                    attempt.folder.delete(name)

@@ -22,7 +22,9 @@ from clsweep.errors import InputError
 from clsweep.files import Folder
 from clsweep.orchestrator.store.folder import CLAIM
 
-BEAT_SECONDS, LAPSE_SECONDS = 2, 30
+BEAT_SECONDS = 2
+LAPSE_SECONDS = 30
+"""After this long without a beat, a driver on another host counts as dead."""
 
 
 def this_host() -> list[Any]:

@@ -2,39 +2,39 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
-import uuid
 from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 from clsweep.errors import InputError
 from clsweep.files import PARTIAL, Folder, cache_folder
-from clsweep.orchestrator.store.history import History
-from clsweep.orchestrator.sweep.records import Code, Sweep
+from clsweep.orchestrator.plugins.code import Code
+from clsweep.orchestrator.store import archives, format1
+from clsweep.orchestrator.store.history import TRAININGS, History, list_attempts
+from clsweep.orchestrator.store.manifest import Manifest
+from clsweep.orchestrator.sweep.config import Trial
 
-FORMAT = 1
-MANIFEST, CLAIM = "sweep.json", "driver.json"
+MANIFEST = "sweep.json"
+CLAIM = "driver.json"
+CODE = "code"
+DATA = "data"
 HARMLESS = re.compile(rf"\..*|Thumbs\.db|lost\+found|{CLAIM}|.*{PARTIAL}|nohup\.out")
 """What a folder may hold and still count as empty."""
-
-
-@dataclass(frozen=True)
-class Manifest:
-    sweep: Sweep
-    id: str = field(default_factory=lambda: uuid.uuid4().hex[:16])
-    """Tells this folder's runs from those of other folders on a shared MLflow server."""
-    kept: dict[str, list[str]] = field(default_factory=dict)
-    """For a fingerprint of a learner's code, the earlier ones that the user kept beside it."""
+PARALLEL_READS = 32
 
 
 class SweepFolder:
     def __init__(self, place: str | os.PathLike[str]) -> None:
         self.root = Folder.at(place)
+
+    @staticmethod
+    def for_reading(place: str | os.PathLike[str]) -> SweepFolder:
+        """`place` may also be an archive from `clsweep export`."""
+        return SweepFolder(archives.unpacked(place) if archives.is_archive(place) else place)
 
     def __str__(self) -> str:
         return str(self.root)
@@ -46,6 +46,11 @@ class SweepFolder:
 
     def manifest_if_any(self) -> Manifest | None:
         """None if the folder is missing or empty. Refuses one that holds something else."""
+        if archives.is_archive(str(self)):
+            raise InputError(
+                f"{self} is an archive, which `report`, `status`, `logs` and `ui` can read. "
+                "For anything else, unpack it."
+            )
         try:
             names = [name for name in self.root.names() if not HARMLESS.fullmatch(name)]
             text = self.root.read(MANIFEST) if MANIFEST in names else None
@@ -57,55 +62,56 @@ class SweepFolder:
                 "Choose a sweep's folder, or for a new sweep an empty one."
             )
         try:
-            return None if text is None else self._parse(text)
+            return None if text is None else Manifest.decode(text, str(self))
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(
                 f"{self}/{MANIFEST} is damaged, or is not clsweep's ({error!r}). Choose another "
-                "folder, and move `trials` into it afterwards to keep finished work."
+                "folder, and move `trainings` and `trials` into it afterwards to keep finished "
+                "work."
             ) from None
 
-    def _parse(self, text: bytes) -> Manifest:
-        plain = json.loads(text)
-        if plain["format"] > FORMAT:
-            raise InputError(
-                f"{self} has format {plain['format']}, and this clsweep reads up to {FORMAT}. "
-                "Upgrade clsweep."
-            )
-        return Manifest(Sweep.from_plain(plain["sweep"]), plain["id"], plain["kept"])
-
     def write_manifest(self, manifest: Manifest) -> None:
-        sweep = manifest.sweep
+        self.root.write(MANIFEST, manifest.encode())
 
-        def plain(record: object) -> dict[str, object]:
-            return {name: getattr(record, name) for name in record.__dataclass_fields__}  # type: ignore[attr-defined]
-
-        content = {"format": FORMAT, "id": manifest.id, "kept": manifest.kept, "sweep": sweep}
-        self.root.write(MANIFEST, json.dumps(content, default=plain).encode())
-
-    def trial(self, trial_id: str) -> Folder:
-        return self.root / "trials" / trial_id
-
-    def history(self, trial_id: str) -> History:
-        folder = self.trial(trial_id)
-        return History(folder, folder.names(recursive=True))
-
-    def histories(self, trial_ids: Iterable[str]) -> dict[str, History]:
-        """From one listing of the whole folder."""
-        files = defaultdict(list)
-        for name in (self.root / "trials").names(recursive=True):
-            trial_id, _, rest = name.partition("/")
-            files[trial_id].append(rest)
-        histories = {one: History(self.trial(one), files[one]) for one in trial_ids}
+    def histories(self, trials: Iterable[Trial]) -> dict[str, History]:
+        """By training: those of `trials`, and all others that the folder has, from one listing."""
+        training_of = {trial.id: trial.training_id for trial in trials}
+        own = self._listing(TRAININGS)
+        earlier: dict[str, dict[str, list[str]]] = defaultdict(dict)
+        for trial_id, names in self._listing(format1.TRIALS).items():
+            training_id = training_of.get(trial_id) or self._format_1_training(trial_id, names)
+            earlier[training_id][trial_id] = names
+        histories = {
+            one: History(self.root, one, own.get(one, []), earlier.get(one, {}))
+            for one in {*training_of.values(), *own, *earlier}
+        }
         if not self.root.is_local:
-            with ThreadPoolExecutor(32) as pool:
-                list(pool.map(lambda history: history.state, histories.values()))
+            with ThreadPoolExecutor(PARALLEL_READS) as pool:
+                wanted = (histories[one] for one in set(training_of.values()))
+                list(pool.map(lambda history: (history.results, history.failure), wanted))
         return histories
 
+    def _listing(self, subfolder: str) -> dict[str, list[str]]:
+        """All that each folder in `subfolder` holds."""
+        files = defaultdict(list)
+        for name in (self.root / subfolder).names(recursive=True):
+            folder, _, rest = name.partition("/")
+            if rest:
+                files[folder].append(rest)
+        return files
+
+    def _format_1_training(self, trial_id: str, names: list[str]) -> str:
+        """The trial's own id stands in if no attempt got far enough to say."""
+        for attempt in list_attempts(self.root / format1.TRIALS / trial_id, names, trial_id):
+            for trial in attempt.trials():
+                return trial.training_id
+        return trial_id
+
     def has_code(self, code: Code) -> bool:
-        return all(map((self.root / "code" / code.fingerprint).has, code.files))
+        return all(map((self.root / CODE / code.fingerprint).has, code.files))
 
     def keep_code(self, code: Code) -> None:
-        copy = self.root / "code" / code.fingerprint
+        copy = self.root / CODE / code.fingerprint
         for name in code.files:
             copy.write(name, Path(str(code.root), name).read_bytes())
 
@@ -113,7 +119,7 @@ class SweepFolder:
         """`code`, with its root at this folder's copy or, if that is remote, at a local one."""
         if not code.root:
             return code
-        copy = self.root / "code" / code.fingerprint
+        copy = self.root / CODE / code.fingerprint
         local = copy if copy.is_local else Folder.at(cache_folder() / "code" / code.fingerprint)
         for name in code.files:
             if not copy.has(name):
@@ -123,7 +129,7 @@ class SweepFolder:
         return replace(code, root=local.path)
 
     def data(self, data_id: str) -> Folder:
-        return self.root / "data" / data_id
+        return self.root / DATA / data_id
 
     def local(self, manifest: Manifest) -> Path:
         """Where files go that need a real disk: the folder itself, or else a place in the cache."""

@@ -10,9 +10,17 @@ from typing import Annotated
 from pydantic import Field, field_validator
 
 from clsweep.errors import InputError
-from clsweep.orchestrator.sweep import layers
-from clsweep.orchestrator.sweep.layers import Grid, Layer, Outline, Variant
-from clsweep.orchestrator.sweep.records import Config, RunSettings, Sweep, spell
+from clsweep.orchestrator.sweep.config import Config, RunSettings, Sweep, spell
+from clsweep.orchestrator.sweep.overrides import (
+    COMMAND_LINE,
+    Grid,
+    Layer,
+    Outline,
+    Overrides,
+    Source,
+    Variant,
+    read_outline,
+)
 from clsweep.orchestrator.sweep.resolve import Resolver
 from clsweep.orchestrator.sweep.validation import section, validate
 from clsweep.settings import Settings
@@ -35,12 +43,12 @@ class Header(Settings):
         return seeds
 
 
-def load(source: layers.Source, overrides: layers.Overrides = (), with_data: bool = True) -> Sweep:
+def load(source: Source, overrides: Overrides = (), with_data: bool = True) -> Sweep:
     """The sweep that a file, preset or mapping describes. Raises InputError.
 
     Without its data a sweep has its settings and labels, but no ids.
     """
-    outline = layers.outline(source, overrides)
+    outline = read_outline(source, overrides)
     top = {key: entry for key, entry in outline.top.items() if "." not in key}
     header = validate(Header, "", top, outline.place)
     run = validate(RunSettings, "run", section(outline.top, "run"), outline.place)
@@ -66,7 +74,9 @@ def load(source: layers.Source, overrides: layers.Overrides = (), with_data: boo
     configs = [
         resolver.with_data(config, layer) if with_data else config for config, layer in drafts
     ]
-    for alike in _by_trials(configs) if with_data else ():
+    if not with_data:
+        return Sweep(header.name, configs, seeds, run.model_dump())
+    for alike in _by_trials(configs):
         if other := next((one for one in alike if one.resources != alike[0].resources), None):
             raise InputError(
                 f"{outline.place}: resources: {alike[0].label} and {other.label} differ only in "
@@ -86,9 +96,9 @@ def _axes(outline: Outline, variant: Variant) -> Grid:
     """An axis that the command line sets to one value is an axis no more."""
     axes = outline.grid | variant.grid
     for key, values in outline.grid.items():
-        if any(entry.place == layers.COMMAND_LINE for entry in values[0][1].values()):
+        if any(entry.place == COMMAND_LINE for entry in values[0][1].values()):
             axes[key] = values
-    fixed = {key for key, entry in variant.settings.items() if entry.place == layers.COMMAND_LINE}
+    fixed = {key for key, entry in variant.settings.items() if entry.place == COMMAND_LINE}
     return {key: values for key, values in axes.items() if key not in {*outline.overrides, *fixed}}
 
 
@@ -96,7 +106,7 @@ def _configs(
     resolver: Resolver, outline: Outline, name: str, grid: Grid
 ) -> Iterator[tuple[Config, Layer]]:
     variant = outline.variants.get(name, Variant())
-    short = _short_names(list(grid))
+    short = short_names(list(grid))
     for point in product(*grid.values()):
         chosen = {key: entry for _, layer in point for key, entry in layer.items()}
         try:
@@ -118,7 +128,8 @@ def _configs(
         )
 
 
-def _short_names(keys: list[str]) -> dict[str, str]:
+def short_names(keys: list[str]) -> dict[str, str]:
+    """How a label names each grid axis: by its last word, if that tells it from the others."""
     short = ["learner" if key == "learner.name" else key.rpartition(".")[2] for key in keys]
     return {
         key: name if short.count(name) == 1 else key for key, name in zip(keys, short, strict=True)

@@ -11,9 +11,11 @@ from pydantic_core import to_jsonable_python
 
 from clsweep.errors import InputError, SettingError, suggest
 from clsweep.files import typed_path
-from clsweep.orchestrator.sweep import code
-from clsweep.orchestrator.sweep.layers import Entry, Layer
-from clsweep.orchestrator.sweep.records import Code, Config, EvalSettings, Resources
+from clsweep.orchestrator.plugins.code import Code
+from clsweep.orchestrator.plugins.learners import find_learner, learner_class
+from clsweep.orchestrator.sweep.columns import ScoringResolver
+from clsweep.orchestrator.sweep.config import Config, Resources
+from clsweep.orchestrator.sweep.overrides import Entry, Layer
 from clsweep.orchestrator.sweep.validation import Model, section, validate
 from clsweep.streams.cache import prepare
 from clsweep.streams.dataset import Dataset
@@ -34,6 +36,7 @@ class Resolver:
         self.place, self.seed = place, seed
         self._known: dict[str, Any] = {}
         self._fingerprints: dict[str, str] = {}
+        self._scoring = ScoringResolver(place)
 
     def _once(self, key: Any, make: Callable[[], Value]) -> Value:
         text = repr(key)
@@ -86,7 +89,7 @@ class Resolver:
         self._required({"learner.name": entry}, "learner.name", "curl")
         try:
             return self._once(
-                (entry.value, entry.folder), lambda: code.find(str(entry.value), entry.folder)
+                (entry.value, entry.folder), lambda: find_learner(str(entry.value), entry.folder)
             )
         except InputError as error:
             raise entry.error("learner.name", str(error)) from None
@@ -107,12 +110,34 @@ class Resolver:
                 "learner.name", f"two different learners are called {name}. Rename one."
             )
         try:
-            model = code.load(found).Settings
+            model = learner_class(found).Settings
         except InputError as error:
             raise named.error("learner.name", str(error)) from None
         own = {key: one for key, one in section(layer, "learner").items() if key != "name"}
         learner = self._validate(model, "learner", own, ["name"])
 
+        data, stream = self.stream(layer)
+        entries = section(layer, "eval")
+        scoring, columns = self._once(("eval", entries), lambda: self._scoring.resolve(entries))
+        return Config(
+            label=name,
+            choices={},
+            data=data,
+            data_id="",
+            stream=stream,
+            learner={"name": name} | self._plain(learner),
+            eval=scoring,
+            columns=columns,
+            resources=self._plain(
+                self._validate(Resources, "resources", section(layer, "resources"))
+            ),
+            code=found,
+            told=[need for need, is_met in learner.needs()._asdict().items() if is_met],
+            published=_published(layer),
+        )
+
+    def stream(self, layer: Layer) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The `stream` section in two: the settings of the data, and those of the scenario."""
         source = self._required(layer, "stream.dataset", "mnist")
         stream, scenario = section(layer, "stream"), self._scenario(layer)
         stream.pop("scenario", None)
@@ -125,23 +150,10 @@ class Resolver:
                     f"it belongs to {' and '.join(takers)}, and the scenario is {scenario}. Remove "
                     "it.",
                 )
+        data = self._validate(DataSettings, "stream", of_data)
         others = ["scenario", *DataSettings.model_fields]
-        return Config(
-            label=name,
-            choices={},
-            data=self._plain(self._validate(DataSettings, "stream", of_data)),
-            data_id="",
-            stream={"scenario": scenario}
-            | self._plain(self._validate(SCENARIOS[scenario], "stream", stream, others)),
-            learner={"name": name} | self._plain(learner),
-            eval=self._plain(self._validate(EvalSettings, "eval", section(layer, "eval"))),
-            resources=self._plain(
-                self._validate(Resources, "resources", section(layer, "resources"))
-            ),
-            code=found,
-            told=[need for need, is_met in learner.needs()._asdict().items() if is_met],
-            published=_published(layer),
-        )
+        own = self._validate(SCENARIOS[scenario], "stream", stream, others)
+        return self._plain(data), {"scenario": scenario} | self._plain(own)
 
     def _plain(self, settings: BaseModel) -> dict[str, Any]:
         return self._once(
@@ -156,7 +168,7 @@ class Resolver:
             raise layer["stream.dataset"].error("stream.dataset", str(error)) from None
         try:
             shared = (dataset.id, config.stream, config.eval["split"])
-            self._once(shared, lambda: len(build_stream(config, dataset, self.seed)))
+            self._once(shared, lambda: len(config_stream(config, dataset, self.seed)))
         except SettingError as error:
             raise layer.get(error.key, layer["stream.dataset"]).error(
                 error.key, error.cause
@@ -165,7 +177,7 @@ class Resolver:
             if "labels" in config.told and not dataset.classes:
                 raise ValueError("it needs labels, and the images have none. Use labelled data")
             own = {key: one for key, one in section(layer, "learner").items() if key != "name"}
-            self._validate(code.load(config.code).Settings, "learner", own).check(dataset.shape)
+            self._validate(learner_class(config.code).Settings, "learner", own).check(dataset.shape)
         except ValueError as error:
             cause = f"{config.learner['name']} cannot run on {config.data['dataset']}: {error}"
             raise layer["learner.name"].error("learner.name", f"{cause.rstrip('.')}.") from None
@@ -179,10 +191,15 @@ def _as_json(value: Any) -> Any:
     )
 
 
-def build_stream(config: Config, dataset: Dataset, seed: int) -> Stream:
-    settings = dict(config.stream)
-    scenario = SCENARIOS[settings.pop("scenario")](**settings)
-    return Stream(dataset, scenario, seed, validation=config.eval["split"] == "validation")
+def build_stream(settings: dict[str, Any], dataset: Dataset, seed: int, split: str) -> Stream:
+    """`settings` are the scenario's, with its name."""
+    own = {key: value for key, value in settings.items() if key != "scenario"}
+    scenario = SCENARIOS[settings["scenario"]](**own)
+    return Stream(dataset, scenario, seed, validation=split == "validation")
+
+
+def config_stream(config: Config, dataset: Dataset, seed: int) -> Stream:
+    return build_stream(config.stream, dataset, seed, config.eval["split"])
 
 
 def _dataset_name(entry: Entry) -> str:
@@ -199,7 +216,11 @@ def _dataset_name(entry: Entry) -> str:
 def _published(layer: Layer) -> dict[str, list[float]]:
     """A paper's figures hold for the settings beside them, not for what is laid over those."""
     results = ("stream.", "learner.", "eval.")
-    changed = max(entry.rank for key, entry in layer.items() if key.startswith(results))
+    changed = max(
+        entry.rank
+        for key, entry in layer.items()
+        if key.startswith(results) and key not in ("eval.metrics", "eval.skip")
+    )
     figures = {}
     for metric, entry in section(layer, "published").items():
         try:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from clsweep.errors import InputError, suggest
-from clsweep.orchestrator.sweep.layers import Entry, Layer
+from clsweep.orchestrator.sweep.overrides import Entry, Layer
 
 Model = TypeVar("Model", bound=BaseModel)
 

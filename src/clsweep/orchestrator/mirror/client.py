@@ -13,12 +13,17 @@ from clsweep.orchestrator import processes
 from clsweep.orchestrator.mirror.target import QUIET, tracking_server
 from clsweep.orchestrator.store.folder import SweepFolder
 
-HURRIED_SECONDS, REVIVAL_SECONDS = 5, 30
-SERVER_SECONDS, SECONDS_PER_TRIAL = 20, 0.5
-"""At the end a server gets this long to catch up, and a little more for each trial it takes."""
+HURRIED_SECONDS = 5
+"""How long MLflow gets to catch up once the user has asked the run to stop."""
+REVIVAL_SECONDS = 30
+"""A writer that has died is started again at most this often."""
+SERVER_SECONDS = 20
+"""At the end a server gets this long to catch up,"""
+SECONDS_PER_TRIAL = 0.5
+"""and this much more for each trial that it takes in."""
 
 
-class Follower:
+class MirrorClient:
     def __init__(self, folder: SweepFolder, local: Path) -> None:
         self._folder, self._log = folder, local / "mlflow.log"
         self._running: set[str] = set()
@@ -29,7 +34,7 @@ class Follower:
         self._process, self._line = processes.spawn(module, self._log, environment)
         self._started = time.monotonic()
         self._outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        for message in (str(self._folder), *((trial_id, True) for trial_id in self._running)):
+        for message in (str(self._folder), *((training_id, True) for training_id in self._running)):
             self._outbox.put(message)
         self._sender = threading.Thread(target=self._send, daemon=True)
         self._sender.start()
@@ -44,11 +49,11 @@ class Follower:
             self.abandon()
             self._start()
 
-    def changed(self, trial_id: str, is_running: bool) -> None:
+    def changed(self, training_id: str, is_running: bool) -> None:
         if time.monotonic() - self._started > REVIVAL_SECONDS:
             self._revive()
-        (self._running.add if is_running else self._running.discard)(trial_id)
-        self._outbox.put((trial_id, is_running))
+        (self._running.add if is_running else self._running.discard)(training_id)
+        self._outbox.put((training_id, is_running))
 
     def finish(self, hurry: Callable[[], bool], is_patient: bool = False) -> str | None:
         """Wait for the mirror to catch up, or say why it has not."""

@@ -4,28 +4,19 @@ import contextlib
 import ctypes
 import os
 import platform
-import random
 from collections.abc import Iterator
 from functools import cache
 from importlib.metadata import version
 
-import numpy as np
 import torch
 from threadpoolctl import ThreadpoolController
 
-from clsweep.randomness import derive
+from clsweep.orchestrator.seeding import restored_globals
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
-
-
-def seed_globals(device: torch.device, seed: int, *place: int | str) -> None:
-    """So that a learner that uses the global generators repeats and resumes exactly as well."""
-    number = derive(seed, "globals", *place) % 2**32
-    torch.default_generator.manual_seed(number)
-    np.random.seed(number)
-    random.seed(number)
-    if device.type == "cuda":
-        torch.cuda.manual_seed(number)
+M_TRIM_THRESHOLD = -1
+"""glibc's option for how much free memory the heap keeps, from malloc.h."""
+M_MMAP_THRESHOLD = -3
+"""Likewise, for the size from which a block bypasses the heap."""
 
 
 @contextlib.contextmanager
@@ -34,16 +25,13 @@ def configured(threads: int, gpu: float) -> Iterator[torch.device]:
     keep_freed_memory()
     with contextlib.ExitStack() as undo:
         undo.callback(torch.set_num_threads, torch.get_num_threads())
-        undo.callback(random.setstate, random.getstate())
-        undo.callback(np.random.set_state, np.random.get_state())
-        undo.callback(torch.set_rng_state, torch.get_rng_state())
+        undo.enter_context(restored_globals(torch.device("cpu")))
         torch.set_num_threads(threads)
         undo.enter_context(_thread_pools().limit(limits=threads, user_api="blas"))
-        yield (
-            undo.enter_context(_cuda(gpu))
-            if gpu and torch.cuda.is_available()
-            else torch.device("cpu")
-        )
+        if gpu and torch.cuda.is_available():
+            yield undo.enter_context(_cuda(gpu))
+        else:
+            yield torch.device("cpu")
 
 
 @cache

@@ -4,7 +4,9 @@ import re
 from dataclasses import dataclass, field
 
 from clsweep.orchestrator.report import catalogue
-from clsweep.orchestrator.report.table import Difference, Line, Table, contests, winners
+from clsweep.orchestrator.report.table import Difference, Line, Table, by_benchmark, winners
+from clsweep.orchestrator.scoring.builtin import COSTS
+from clsweep.orchestrator.scoring.metric import MetricInfo
 
 NOTHING = "-"
 
@@ -42,17 +44,17 @@ def footnotes(table: Table, marks_best: bool = False) -> list[str]:
     return notes + table.warnings(marks_best)
 
 
-def _figure(metric: str, mean: float | None = None, std: float | None = None) -> str:
+def _figure(metric: MetricInfo, mean: float | None = None, std: float | None = None) -> str:
     return catalogue.figure(metric, mean, std) or NOTHING
 
 
 def _summary(table: Table) -> Sheet:
     sheet = Sheet(table.caption, ["config", "told", "n", *table.metrics], [], names=3)
-    rivals = [contest for contest in contests(table.lines) if len(contest) > 1]
+    benchmarks = [rivals for rivals in by_benchmark(table.lines) if len(rivals) > 1]
     best = {
-        name: {id(line) for contest in rivals for line in winners(contest, name)}
+        name: {id(line) for rivals in benchmarks for line in winners(rivals, table.info(name))}
         for name in table.metrics
-        if name not in catalogue.COSTS
+        if name not in COSTS
     }
     for line in table.lines:
         row = line.row
@@ -61,12 +63,12 @@ def _summary(table: Table) -> Sheet:
             if id(line) in best.get(name, ()):
                 sheet.best.add((len(sheet.body), sheet.names + len(cells)))
             fewer = f" (n={cell.n})" if 0 < cell.n < len(row.finished) else ""
-            cells.append(_figure(name, cell.mean, cell.std) + fewer)
+            cells.append(_figure(table.info(name), cell.mean, cell.std) + fewer)
         n = str(len(row.seeds)) if row.is_complete else f"{len(row.finished)} of {len(row.seeds)}"
         sheet.body.append([row.label, ", ".join(row.config.told) or "nothing", n, *cells])
         if set(published := row.config.published) & set(table.metrics):
             figures = [
-                _figure(name, *published[name]) if name in published else ""
+                _figure(table.info(name), *published[name]) if name in published else ""
                 for name in table.metrics
             ]
             sheet.body.append(["  published", "", "", *figures])
@@ -77,7 +79,7 @@ def _differences(table: Table) -> Sheet:
     def cells(line: Line, metric: str, difference: Difference) -> list[str]:
         summary, p = difference.summary, difference.p_holm
         mean, low, high = (
-            NOTHING if x is None else catalogue.number(metric, x, "+")
+            NOTHING if x is None else catalogue.number(table.info(metric), x, "+")
             for x in (summary.mean, summary.ci_low, summary.ci_high)
         )
         interval = NOTHING if summary.std is None else f"{low} to {high}"
@@ -97,13 +99,13 @@ def _differences(table: Table) -> Sheet:
 
 def _per_seed(table: Table) -> Sheet:
     body = [
-        [line.row.label, str(seed), outcome.state]
+        [line.row.label, str(seed), stored.state]
         + [
-            _figure(name, outcome.record.content["metrics"].get(name) if outcome.record else None)
+            _figure(table.info(name), line.row.final_values.get(seed, {}).get(name))
             for name in table.metrics
         ]
         for line in table.lines
-        for seed, outcome in line.row.seeds.items()
+        for seed, stored in line.row.seeds.items()
     ]
     caption = f"Each seed, on the {' and '.join(table.splits)} images."
     return Sheet(caption, ["config", "seed", "state", *table.metrics], body, names=3)

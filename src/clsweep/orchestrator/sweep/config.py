@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 import json
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from clsweep.errors import InputError
 from clsweep.files import digest
+from clsweep.orchestrator.plugins.code import Code
+from clsweep.orchestrator.plugins.metrics import OwnMetric
+from clsweep.orchestrator.scoring.builtin import BUILTIN
+from clsweep.orchestrator.scoring.metric import MetricInfo, States
 from clsweep.settings import Settings
 
-
-class EvalSettings(Settings):
-    split: Literal["test", "validation"] = "test"
-    """validation scores on a sixth of the training images, which are then never trained on."""
-    labels_per_class: int = Field(100, ge=1)
-    """Labelled images that the read-outs get, for each class of each task."""
-    per_task: int = Field(1, ge=1, le=100)
-    """Evaluations in each task, evenly spaced, the last at its end."""
+Keep = Literal["none", "final", "tasks"]
+KEPT_STATES = {"none": States.NONE, "final": States.FINAL, "tasks": States.TASK_ENDS}
 
 
 class Resources(Settings):
@@ -46,21 +41,46 @@ class RunSettings(Settings):
     """A trial gives up after this many attempts in a row without a new checkpoint."""
     checkpoint_seconds: float = Field(60, ge=0)
     """Time between checkpoints."""
+    keep: Keep = "final"
+    """Which states stay, to be scored later or loaded: none, final, or tasks (each task's end)."""
     stall_seconds: float = Field(600, gt=0)
     """`status` flags a trial that has finished no batch for this long."""
 
 
 @dataclass(frozen=True)
-class Code:
-    """Where a learner's class is, and which version of it."""
+class Columns:
+    """The metrics of a row. No id depends on them, so more can be added to a finished trial."""
 
-    module: str
-    class_name: str
-    fingerprint: str
-    root: str | None = None
-    """The folder of the user's own files. None if the learner is installed."""
-    files: list[str] = field(default_factory=list)
-    """The user's own files, relative to `root`, the class's first."""
+    names: list[str]
+    named: list[str] = field(default_factory=list)
+    """Those that `eval.metrics` asks for, unlike those that come by default."""
+    skip: list[str] = field(default_factory=list)
+    own: dict[str, OwnMetric] = field(default_factory=dict)
+    optional: list[str] = field(default_factory=list)
+    """Those that only `evaluate` has asked for. Nothing is trained again for their sake."""
+
+    @staticmethod
+    def from_plain(plain: dict[str, Any]) -> Columns:
+        own = {
+            name: OwnMetric(MetricInfo(**one["info"]), Code(**one["code"]))
+            for name, one in plain["own"].items()
+        }
+        return replace(Columns(**plain), own=own)
+
+    def joined(self, other: Columns) -> Columns:
+        """A metric is optional only if neither side requires it."""
+        names = list(dict.fromkeys([*self.names, *other.names]))
+        required = {name for one in (self, other) for name in one.names if name not in one.optional}
+        named = list(dict.fromkeys([*self.named, *other.named]))
+        optional = [name for name in names if name not in required]
+        return Columns(names, named, self.skip, self.own | other.own, optional)
+
+    def info(self, name: str) -> MetricInfo:
+        return self.own[name].info if name in self.own else BUILTIN[name]
+
+    def fingerprint(self, name: str) -> str:
+        """Of the metric's code, or empty for a built-in metric."""
+        return self.own[name].code.fingerprint if name in self.own else ""
 
 
 @dataclass(frozen=True)
@@ -75,20 +95,30 @@ class Config:
     stream: dict[str, Any]
     learner: dict[str, Any]
     eval: dict[str, Any]
+    """Without `metrics` and `skip`, and with `batch_size` only if it is set."""
+    columns: Columns
     resources: dict[str, Any]
     code: Code
     told: list[str]
     """Which of boundaries and labels the learner gets."""
     published: dict[str, list[float]]
     """A paper's mean, and perhaps its deviation, for some metrics."""
+    is_added: bool = False
+    """Whether `evaluate` added the row."""
 
     @staticmethod
     def from_plain(plain: dict[str, Any]) -> Config:
-        return replace(Config(**plain), code=Code(**plain["code"]))
+        code, columns = Code(**plain["code"]), Columns.from_plain(plain["columns"])
+        return replace(Config(**plain), code=code, columns=columns)
 
     @cached_property
     def id(self) -> str:
         return digest([self.data_id, self.stream, self.learner, self.eval])
+
+    @cached_property
+    def training_id(self) -> str:
+        """Configurations that share this train the same weights at the same seed."""
+        return digest([self.data_id, self.stream, self.learner, self.eval["split"]])
 
     @cached_property
     def stream_id(self) -> str:
@@ -107,12 +137,18 @@ class Config:
 
 @dataclass(frozen=True)
 class Trial:
+    """A training, and one way of scoring it."""
+
     config: Config
     seed: int
 
     @cached_property
     def id(self) -> str:
         return digest([self.config.id, self.seed])
+
+    @cached_property
+    def training_id(self) -> str:
+        return digest([self.config.training_id, self.seed])
 
     @property
     def name(self) -> str:
@@ -132,13 +168,22 @@ class Sweep:
 
     @cached_property
     def trials(self) -> list[Trial]:
-        """Each once, although two configurations may come to the same settings."""
-        trials: dict[str, Trial] = {}
+        """Each once. Where several rows come to the same settings, it has the metrics of all."""
+        distinct: dict[str, Config] = {}
         for config in self.configs:
-            for seed in self.seeds:
-                trial = Trial(config, seed)
-                trials.setdefault(trial.id, trial)
-        return list(trials.values())
+            if first := distinct.get(config.id):
+                config = replace(first, columns=first.columns.joined(config.columns))
+            distinct[config.id] = config
+        return [Trial(config, seed) for config in distinct.values() for seed in self.seeds]
+
+
+def as_json(value: Any) -> bytes:
+    """Of plain values and these records."""
+
+    def fields_of(record: Any) -> dict[str, Any]:
+        return {name: getattr(record, name) for name in record.__dataclass_fields__}
+
+    return json.dumps(value, default=fields_of).encode()
 
 
 def spell(value: Any) -> str:
@@ -148,30 +193,3 @@ def spell(value: Any) -> str:
     if isinstance(value, float):
         return repr(value).removesuffix(".0")
     return value if isinstance(value, str) else json.dumps(value, default=str)
-
-
-def matches(pattern: str, name: str) -> bool:
-    """Whether `pattern` is `name`, or each of its words matches one of the name's, with `*`."""
-    words = name.split()
-    wanted = [re.compile(".*".join(map(re.escape, word.split("*")))) for word in pattern.split()]
-    return pattern == name or all(any(map(one.fullmatch, words)) for one in wanted)
-
-
-def select(sweep: Sweep, patterns: Sequence[str]) -> list[Trial]:
-    """The trials that any pattern picks, by the start of an id or by words like `curl seed=0`."""
-    if not patterns:
-        return sweep.trials
-    trials, chosen = (
-        [Trial(config, seed) for config in sweep.configs for seed in sweep.seeds],
-        set(),
-    )
-    for pattern in patterns:
-        found = {t.id for t in trials if matches(pattern, t.name)}
-        found = found or {t.id for t in trials if len(pattern) >= 4 and t.id.startswith(pattern)}
-        if not found:
-            raise InputError(
-                f"No trial matches {pattern!r}. Give an id, or words of a name such as "
-                f"{trials[0].name!r}."
-            )
-        chosen |= found
-    return [trial for trial in sweep.trials if trial.id in chosen]

@@ -85,7 +85,7 @@ def locate(name: str, folder: Path) -> Path:
     return path
 
 
-def outline(source: Source, overrides: Overrides = ()) -> Outline:
+def read_outline(source: Source, overrides: Overrides = ()) -> Outline:
     if isinstance(source, Mapping):
         name, files = "sweep", [Entry(source, "sweep", Path(), 0)]
     else:
@@ -104,7 +104,7 @@ def outline(source: Source, overrides: Overrides = ()) -> Outline:
     for file in reversed(files):
         result.top["name"] = replace(file, value=name)  # A base does not hand its name on.
         result.layers.append(_take(result, file))
-    _override(result, overrides)
+    apply_overrides(result, overrides)
     return result
 
 
@@ -193,7 +193,7 @@ def _grid(entry: Entry) -> Grid:
     return grid
 
 
-def _override(result: Outline, overrides: Overrides) -> None:
+def apply_overrides(result: Outline, overrides: Overrides) -> None:
     seen = set()
     for key, value in (
         overrides.items() if isinstance(overrides, Mapping) else map(_pair, overrides)

@@ -1,0 +1,1 @@
+"""All numba and LLVM code."""

@@ -1,0 +1,1 @@
+"""The user's own learners and metrics: finding, fingerprinting and importing their code."""

@@ -1,0 +1,95 @@
+"""`sweep.json`: the sweep that was last run in a folder, and what `evaluate` has added to it."""
+
+from __future__ import annotations
+
+import json
+import uuid
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from clsweep.errors import InputError
+from clsweep.orchestrator.plugins.code import Code
+from clsweep.orchestrator.store import format1
+from clsweep.orchestrator.sweep.config import Config, Sweep, as_json
+
+FORMAT = 2
+
+
+@dataclass(frozen=True)
+class Manifest:
+    sweep: Sweep
+    id: str = field(default_factory=lambda: uuid.uuid4().hex[:16])
+    """Tells this folder's runs from those of other folders on a shared MLflow server."""
+    kept: dict[str, list[str]] = field(default_factory=dict)
+    """For a fingerprint of code, the earlier ones whose results the user kept beside it."""
+    added: list[Config] = field(default_factory=list)
+    """What `evaluate` has asked for: further rows, and further metrics for rows of the sweep."""
+
+    @staticmethod
+    def decode(data: bytes, place: str) -> Manifest:
+        plain = json.loads(data)
+        if plain["format"] > FORMAT:
+            raise InputError(
+                f"{place} has format {plain['format']}, and this clsweep reads up to {FORMAT}. "
+                "Upgrade clsweep."
+            )
+        if plain["format"] == 1:
+            plain = format1.manifest(plain)
+        added = list(map(Config.from_plain, plain["added"]))
+        return Manifest(Sweep.from_plain(plain["sweep"]), plain["id"], plain["kept"], added)
+
+    def encode(self) -> bytes:
+        fields = {"id": self.id, "kept": self.kept, "sweep": self.sweep, "added": self.added}
+        return as_json({"format": FORMAT} | fields)
+
+    @cached_property
+    def table(self) -> Sweep:
+        """The sweep with what was added to it. An added row stays as long as its training does."""
+        if not self.added:
+            return self.sweep
+        added, rows = {config.id: config for config in self.added}, []
+        for config in self.sweep.configs:
+            more = added.get(config.id)
+            rows.append(
+                replace(config, columns=config.columns.joined(more.columns)) if more else config
+            )
+        own = {config.id for config in self.sweep.configs}
+        by_training = {config.training_id: config for config in self.sweep.configs}
+        for config in self.added:
+            if config.id not in own and (like := by_training.get(config.training_id)):
+                shared = {"data": like.data, "code": like.code, "resources": like.resources}
+                rows.append(replace(config, **shared))  # type: ignore[arg-type]
+        return replace(self.sweep, configs=rows)
+
+    def with_sweep(self, sweep: Sweep) -> Manifest:
+        return replace(self, sweep=sweep, added=_with_metrics_of(sweep.configs, self.added))
+
+    def with_added(self, configs: list[Config]) -> Manifest:
+        added = {config.id: config for config in self.added}
+        for config in configs:
+            if first := added.get(config.id):
+                config = replace(first, columns=first.columns.joined(config.columns))
+            added[config.id] = config
+        sweep = replace(self.sweep, configs=_with_metrics_of(configs, self.sweep.configs))
+        return replace(self, sweep=sweep, added=_with_metrics_of(configs, list(added.values())))
+
+    def own_code(self) -> list[Code]:
+        """Each version of the user's own learners and metrics that the table needs."""
+        codes = {}
+        for config in self.table.configs:
+            for code in (config.code, *(one.code for one in config.columns.own.values())):
+                if code.root:
+                    codes[code.fingerprint, code.files[0]] = code
+        return list(codes.values())
+
+
+def _with_metrics_of(newer: list[Config], older: list[Config]) -> list[Config]:
+    """A name stands for one metric throughout a table: the one that was given last."""
+    latest = {name: one for config in newer for name, one in config.columns.own.items()}
+    updated = []
+    for config in older:
+        own = {name: latest.get(name, one) for name, one in config.columns.own.items()}
+        if own != config.columns.own:
+            config = replace(config, columns=replace(config.columns, own=own))
+        updated.append(config)
+    return updated

@@ -1,0 +1,29 @@
+"""Carry on from a checkpoint of format 1, which held one trial's scoring in another shape."""
+
+from typing import Any
+
+import numpy as np
+
+from clsweep.orchestrator.store import format1
+from clsweep.orchestrator.store.curves import Point
+from clsweep.streams.stream import Stream
+
+
+def scorer_state(state: dict[str, Any], points: list[Point], stream: Stream) -> dict[str, Any]:
+    """From the checkpoint's state and its points of scoring, as `Scorer.state_dict` gives it."""
+    old, position = state["scores"], state["counts"][0]
+    measurements: dict[str, list[tuple]] = {name: [] for name in (*format1.SCORED, "clusters")}
+    for point in points:
+        measurements[point.metric].append((point.step, point.value, point.time))
+    if old["predicted"]:
+        measurements["prequential_accuracy"] = [(position, [old["right"], old["predicted"]], 0.0)]
+    for task, row in enumerate(old["accuracies"]):
+        end = stream.starts[task + 1]
+        for name in ("bwt", "forgetting"):
+            measurements[name].append((end, row[: task + 1], 0.0))
+        if task + 1 < len(row):
+            known = np.unique(np.concatenate([one.classes for one in stream.tasks[: task + 1]]))
+            gain = float("nan") if row[task + 1] is None else row[task + 1] - 100 / len(known)
+            measurements["fwt"].append((end, gain, 0.0))
+    details = format1.figures(old)
+    return {"measurements": measurements, "details": details, "errors": {}, "divergence": None}

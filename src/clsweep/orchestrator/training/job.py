@@ -1,0 +1,131 @@
+"""What the driver and a worker say to each other."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from clsweep.orchestrator.plugins.code import Code
+from clsweep.orchestrator.store.status import TrialState, metric_failure
+from clsweep.orchestrator.sweep.config import Config, Keep, Trial
+
+
+@dataclass(frozen=True)
+class Request:
+    """The metrics to measure for one trial."""
+
+    trial: Trial
+    metrics: list[str]
+
+
+@dataclass(frozen=True)
+class Work:
+    """What is to be done for one training."""
+
+    requests: list[Request]
+    trains: bool
+    """If not, its kept states are scored."""
+    kept_code: dict[str, list[str]]
+    """For a metric's fingerprint, the earlier ones whose measurements are to count as its own."""
+
+    @property
+    def trial(self) -> Trial:
+        """The first, which stands for all in what they share."""
+        return self.requests[0].trial
+
+    @property
+    def config(self) -> Config:
+        return self.trial.config
+
+    @property
+    def id(self) -> str:
+        return self.trial.training_id
+
+    @property
+    def name(self) -> str:
+        others = len(self.requests) - 1
+        return f"{self.trial.name} and {others} more" if others else self.trial.name
+
+    def codes(self) -> list[Code]:
+        """Of the learner, and of the user's metrics."""
+        metrics = (request.trial.config.columns.own.values() for request in self.requests)
+        return [self.config.code, *(metric.code for own in metrics for metric in own)]
+
+
+@dataclass(frozen=True)
+class Job:
+    """One attempt at some work."""
+
+    work: Work
+    attempt: str
+    folder: str
+    format_1_trials: tuple[str, ...]
+    """Where else the training has attempts."""
+    data: str
+    """The data set's folder, where workers can read it."""
+    cpu: float
+    gpu: float
+    checkpoint_seconds: float
+    keep: Keep
+
+
+class Ending(NamedTuple):
+    state: TrialState
+    error: str | None = None
+
+
+def endings(result: dict[str, Any]) -> dict[str, Ending]:
+    """What the content of a result says of each of its trials."""
+    found = {}
+    for trial_id, scores in result["scores"].items():
+        if scores["diverged"]:
+            found[trial_id] = Ending(TrialState.DIVERGED, scores["diverged"])
+        elif scores["errors"]:
+            found[trial_id] = Ending(TrialState.FAILED, metric_failure(scores["errors"]))
+        else:
+            found[trial_id] = Ending(TrialState.FINISHED)
+    return found
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A worker's news of a job."""
+
+    training_id: str
+    state: TrialState
+    """FINISHED once the job has written its result, whatever that says of each trial."""
+    position: int = 0
+    batches: int = 0
+    checkpoints: int = 0
+    """How many this attempt has written."""
+    scalars: dict[str, float] = field(default_factory=dict)
+    """The latest that the learner gave."""
+    notes: tuple[str, ...] = ()
+    """For the user, each sent once."""
+    error: str | None = None
+    fault: Literal["out of memory", "died"] | None = None
+    """How it failed, if not by an ordinary exception."""
+    endings: dict[str, Ending] = field(default_factory=dict)
+    """Of each trial, once the job is over."""
+
+
+def death(training_id: str, cause: str) -> Progress:
+    """The news of a job whose worker is gone."""
+    return Progress(training_id, TrialState.FAILED, error=cause, fault="died")
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """The (CPUs, GPUs) of each node that is there, and of each that an autoscaler may add."""
+
+    present: list[tuple[float, float]]
+    possible: list[tuple[float, float]] = field(default_factory=list)
+    open_ended: bool = False
+    """There may be an autoscaler whose node types cannot be seen."""
+
+    def slots(self, cpu: float, gpu: float, only_present: bool = False) -> int:
+        """How many such jobs fit at once."""
+        total = 0
+        for cpus, gpus in self.present if only_present else self.present + self.possible:
+            by_gpu = gpus * int(1 / gpu) if gpu else math.inf
+            total += int(min(cpus / cpu, by_gpu) + 1e-9)
+        return total

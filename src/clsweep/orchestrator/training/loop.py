@@ -1,0 +1,140 @@
+"""The training loop: a learner, a stream, and the scorers that watch it."""
+
+import math
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from clsweep.learners.base import Learner
+from clsweep.orchestrator.scoring.inference import DivergedError, as_input
+from clsweep.orchestrator.scoring.scorer import Scorer
+from clsweep.orchestrator.seeding import seed_globals
+from clsweep.orchestrator.store.curves import Point
+from clsweep.streams.feed import Feed
+
+CURVE_POINTS = 100
+
+
+class Loop:
+    def __init__(self, learner: Learner, feed: Feed, scorers: Mapping[str, Scorer]) -> None:
+        """`scorers` are by trial. What is learnt and logged does not depend on them."""
+        self.learner, self.feed, self.stream, self.scorers = learner, feed, feed.stream, scorers
+        self.needs = learner.settings.needs()
+        self.position, self.train_seconds = 0, 0.0
+        self.curves: list[Point] = []
+        """Of the learner's scalars and sizes."""
+        self._latest: dict[str, float] = {}
+        """Each scalar's last value."""
+        self._sums: dict[str, list[float]] = {}
+        """Of each scalar since the last point of the curves, and how many there were."""
+        self._interval = math.ceil(len(self.stream) / CURVE_POINTS)
+        self._task_ends = set(self.stream.starts[1:])
+        self._batches = _read(self.feed, self.position, self.learner.device)
+
+    @property
+    def is_done(self) -> bool:
+        return self.position == len(self.stream)
+
+    @property
+    def is_at_task_end(self) -> bool:
+        return self.position in self._task_ends
+
+    @property
+    def has_diverged_for_all(self) -> bool:
+        """Whether no trial is left for which it is worth going on."""
+        return bool(self.scorers) and all(scorer.divergence for scorer in self.scorers.values())
+
+    def step(self) -> None:
+        """Learn one batch, and measure what is due before and after it."""
+        for scorer in self.scorers.values():
+            scorer.before_batch(self.position)
+        self._add(self._learn(*next(self._batches)))
+        self.position += 1
+        self._learner_has_changed()
+        if self.position % self._interval == 0 or self.is_at_task_end:
+            self._log_points()
+        for scorer in self.scorers.values():
+            scorer.evaluate(self.position)
+
+    def _learner_has_changed(self) -> None:
+        for scorer in self.scorers.values():
+            scorer.inference.learner_may_have_changed()
+
+    def _learn(self, rows: np.ndarray, images: Tensor) -> Mapping[str, Any]:
+        task = self.stream.task_at(self.position)
+        seed_globals(self.learner.device, self.stream.seed, "learn", self.position)
+        start = time.perf_counter()
+        if self.needs.boundaries and self.position == self.stream.starts[task]:
+            self.learner.begin_task(self.stream.tasks[task].batches, self.stream.tasks[task].images)
+        if self.needs.labels:
+            labels = torch.from_numpy(self.stream.dataset.labels[rows])
+            scalars = self.learner.learn_labelled(images, labels)
+        else:
+            scalars = self.learner.learn(images)
+        self.train_seconds += time.perf_counter() - start
+        return scalars or {}
+
+    def _add(self, scalars: Mapping[str, Any]) -> None:
+        for name, value in scalars.items():
+            self._latest[str(name)] = number = self._finite(name, value)
+            sums = self._sums.setdefault(str(name), [0.0, 0])
+            sums[0] += number
+            sums[1] += 1
+
+    def _log_points(self) -> None:
+        values = {f"train/{name}": total / count for name, (total, count) in self._sums.items()}
+        values |= self.learner.sizes()
+        if self.is_done:
+            values["train_seconds"] = self.train_seconds
+        self._sums, now = {}, time.time()
+        self.curves += [
+            Point(self.position, name, self._finite(name, value), now)
+            for name, value in values.items()
+        ]
+
+    def _finite(self, name: str, value: Any) -> float:
+        number = float(value.item() if isinstance(value, Tensor) else value)
+        if not math.isfinite(number):
+            raise DivergedError(f"{name} is {number} after {self.position} batches")
+        return number
+
+    def latest_scalars(self) -> dict[str, float]:
+        """But for the numbered ones, which mean something only beside each other."""
+        return {
+            name: value
+            for name, value in self._latest.items()
+            if not Point(self.position, f"train/{name}", value, 0).family
+        }
+
+    def final_values(self) -> dict[str, float]:
+        """The last points of the curves."""
+        last = [point for point in self.curves if point.step == self.position]
+        return {point.metric: point.value for point in last if not point.family}
+
+    def state_dict(self) -> dict[str, Any]:
+        """All but the curves."""
+        return {
+            "learner": self.learner.state_dict(),
+            "counts": (self.position, self.train_seconds, self._sums),
+            "scorers": {key: scorer.state_dict() for key, scorer in self.scorers.items()},
+        }
+
+    def load_state_dict(self, state: dict[str, Any], curves: list[Point]) -> None:
+        """All but the scorers, which need not be those that the state was saved with."""
+        self.learner.load_state_dict(state["learner"])
+        self.position, self.train_seconds, self._sums = state["counts"]
+        self.curves = list(curves)
+        self._batches = _read(self.feed, self.position, self.learner.device)
+        self._learner_has_changed()
+
+
+def _read(feed: Feed, position: int, device: torch.device) -> Iterator[tuple[np.ndarray, Tensor]]:
+    """Each batch's rows, and its images as float32 (N, C, H, W)."""
+    for block in feed.blocks(position):
+        images = torch.from_numpy(block.images).to(device).split(list(map(len, block.batches)))
+        for rows, batch in zip(block.batches, images, strict=True):
+            yield rows, as_input(batch, device)

@@ -1,0 +1,125 @@
+"""A job's learner and scorers: built, and brought to where earlier attempts left off."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from clsweep.learners.base import Learner, Shape
+from clsweep.orchestrator.plugins.learners import build_learner, learner_class, learner_settings
+from clsweep.orchestrator.plugins.metrics import load_metric
+from clsweep.orchestrator.scoring.builtin import BUILTIN
+from clsweep.orchestrator.scoring.inference import Inference
+from clsweep.orchestrator.scoring.metric import Metric
+from clsweep.orchestrator.scoring.scorer import Scorer
+from clsweep.orchestrator.scoring.settings import EvalSettings
+from clsweep.orchestrator.store.curves import TRAINING
+from clsweep.orchestrator.store.folder import SweepFolder
+from clsweep.orchestrator.store.format1 import Format1Record
+from clsweep.orchestrator.store.history import History
+from clsweep.orchestrator.store.records import STATE, Record
+from clsweep.orchestrator.sweep.config import Trial
+from clsweep.orchestrator.training import format1, saving
+from clsweep.orchestrator.training.job import Job, Request
+from clsweep.orchestrator.training.loop import Loop
+from clsweep.orchestrator.training.resuming import Start, start_from
+from clsweep.streams.feed import Feed
+
+
+def new_learner(folder: SweepFolder, trial: Trial, shape: Shape, device: torch.device) -> Learner:
+    """From the folder's copy of its code, if that is the user's own."""
+    kind = learner_class(folder.kept_code(trial.config.code))
+    settings = learner_settings(kind, trial.config.learner)
+    return build_learner(kind, settings, shape, trial.seed, device)
+
+
+class Session:
+    def __init__(
+        self,
+        job: Job,
+        folder: SweepFolder,
+        history: History,
+        feed: Feed,
+        device: torch.device,
+        on_error: Callable[[str, Exception], None],
+    ) -> None:
+        """`on_error` is told of a user's metric that raises."""
+        self.job, self.folder, self.history = job, folder, history
+        self.requests = {request.trial.id: request for request in job.work.requests}
+        self.starts = {key: Start() for key in self.requests}
+        self.origin = job.attempt
+        """The attempt that learnt the first batch."""
+        self.environments: list[dict[str, Any]] = []
+        """Each different one in which a part of the work was done."""
+        learner = new_learner(folder, job.work.trial, feed.stream.dataset.shape, device)
+        self._inferences: dict[int | None, Inference] = {}
+        """Trials that show the learner the same batches share its answers."""
+        scorers = {}
+        for key, request in self.requests.items():
+            settings = EvalSettings(**request.trial.config.eval)
+            if (size := settings.batch_size) not in self._inferences:
+                self._inferences[size] = Inference(learner, feed, size)
+            scorers[key] = Scorer(
+                self._inferences[size], settings, self._metrics(request), on_error
+            )
+        self.loop = Loop(learner, feed, scorers)
+
+    def _metrics(self, request: Request) -> list[Metric]:
+        own = request.trial.config.columns.own
+        return [
+            load_metric(self.folder.kept_code(own[name].code)) if name in own else BUILTIN[name]
+            for name in request.metrics
+        ]
+
+    def resume(self, checkpoint: Record) -> None:
+        """Raises DamagedError, and has then changed nothing, if its files are not whole."""
+        state, curves = saving.decode_state(checkpoint.read(STATE)), checkpoint.curves()
+        if isinstance(checkpoint, Format1Record):
+            key = checkpoint.trial_id
+            state["scorers"] = {key: format1.scorer_state(state, curves[key], self.loop.stream)}
+        self._start_from(checkpoint)
+        for key, scorer in self.loop.scorers.items():
+            if self.starts[key].carried:
+                scorer.load_state_dict(state["scorers"][key], self.starts[key].carried)
+        self.loop.load_state_dict(state, curves.get(TRAINING, []))
+
+    def open_result(self, result: Record) -> None:
+        """For a job that only scores."""
+        self._start_from(result)
+        self.loop.position = len(self.loop.stream)
+
+    def _start_from(self, record: Record) -> None:
+        self.origin = record.content["origin"]
+        self.environments = list(record.content["environments"])
+        for key, scorer in self.loop.scorers.items():
+            self.starts[key] = start_from(record, self.history, self.job.work, self.requests[key])
+            scorer.leave_out(self.starts[key].lost)
+
+    def states_to_score(self, record: Record) -> dict[int, str]:
+        """By position, the roles of the record's kept states that a metric has yet to see."""
+        roles = record.task_states()
+        if not self.job.work.trains:
+            roles[record.content["position"]] = STATE
+        return {
+            position: role
+            for position, role in sorted(roles.items())
+            if self.history.has_file(record, role)
+            and any(
+                scorer.is_due(position, self.starts[key].caught_up)
+                for key, scorer in self.loop.scorers.items()
+            )
+        }
+
+    def score_state(self, record: Record, position: int, role: str) -> None:
+        """In a learner of its own, since a state may only be loaded into a new one."""
+        training = self.loop.learner
+        learner = new_learner(self.folder, self.job.work.trial, training.shape, training.device)
+        learner.load_state_dict(saving.decode_state(record.read(role))["learner"])
+        self._show(learner)
+        for key, scorer in self.loop.scorers.items():
+            scorer.evaluate(position, only=self.starts[key].caught_up)
+        self._show(training)
+
+    def _show(self, learner: Learner) -> None:
+        for inference in self._inferences.values():
+            inference.turn_to(learner)

@@ -1,0 +1,220 @@
+"""Carry out a job in slices of time: resume it, train and score, save, and record its end."""
+
+import contextlib
+import gc
+import socket
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache
+from typing import Any
+
+import torch
+
+from clsweep.errors import DamagedError, describe
+from clsweep.files import Folder
+from clsweep.orchestrator.plugins import finding
+from clsweep.orchestrator.scoring.inference import DivergedError
+from clsweep.orchestrator.store.attempt import Attempt
+from clsweep.orchestrator.store.folder import MANIFEST, SweepFolder
+from clsweep.orchestrator.store.history import History
+from clsweep.orchestrator.store.records import Record
+from clsweep.orchestrator.store.status import TrialState
+from clsweep.orchestrator.sweep.resolve import config_stream
+from clsweep.orchestrator.training import recording, resuming, runtime
+from clsweep.orchestrator.training.job import Job, Progress, endings
+from clsweep.orchestrator.training.session import Session
+from clsweep.streams.dataset import Dataset
+from clsweep.streams.feed import Feed
+from clsweep.streams.shards import Reader
+
+SLICE_SECONDS = 1.0
+MOST_SCALARS = 16
+"""Of the learner's latest, that `status` is told of."""
+
+open_folder = lru_cache(maxsize=1)(SweepFolder)
+_installed = cache(finding.installed)
+
+
+@lru_cache(maxsize=1)
+def open_dataset(uri: str) -> Dataset:
+    return Dataset.open(Folder.at(uri))
+
+
+class Worker:
+    def __init__(self, job: Job, reader: Callable[[Dataset], Reader], capture: bool) -> None:
+        """With `capture`, what the learner prints goes to the training's log."""
+        self.job, self.work, self._reader, self._capture = job, job.work, reader, capture
+        self.folder = open_folder(job.folder)
+        self.attempt = Attempt(self.folder.root, self.work.id, job.attempt, job.format_1_trials)
+        self._session: Session | None = None
+        self._steps: Iterator[None] | None = None
+        self._context = contextlib.ExitStack()
+        self._saved: Record | None = None
+        self._saved_at, self._checkpoints = time.monotonic(), 0
+        self._notes: list[str] = []
+
+    def advance(self, should_stop: Callable[[], bool]) -> Progress:
+        """Work for about a second, or to the end of the batch in hand. Errors are reported."""
+        if not self._session and not self.folder.root.has(MANIFEST):
+            error = f"{socket.gethostname()} cannot see {self.folder}. Use shared storage, such as s3://."
+            return Progress(self.work.id, TrialState.FAILED, error=error)
+        try:
+            progress = self._advance(should_stop)
+        except (Exception, SystemExit) as error:
+            with contextlib.suppress(OSError):
+                traceback.print_exc(file=self.attempt.log)
+            fault = "out of memory" if isinstance(error, torch.OutOfMemoryError) else None
+            progress = self._progress(TrialState.FAILED, error=describe(error), fault=fault)
+        if progress.state != TrialState.RUNNING:
+            self.close()
+        return progress
+
+    def close(self) -> None:
+        used_gpu = self._session and self._session.loop.learner.device.type == "cuda"
+        self._session = self._steps = None
+        if used_gpu:
+            gc.collect()
+        self._context.close()
+        self.attempt.close()
+
+    def _advance(self, should_stop: Callable[[], bool]) -> Progress:
+        if not self._session and should_stop():
+            return self._progress(TrialState.INTERRUPTED)
+        session = self._session or self._begin()
+        assert self._steps
+        until = time.monotonic() + SLICE_SECONDS
+        try:
+            for _ in self._steps:
+                if should_stop():
+                    self._checkpoint(session)
+                    self._log(f"Stopped after {session.loop.position} batches.")
+                    return self._progress(TrialState.INTERRUPTED)
+                if time.monotonic() >= until:
+                    return self._progress(TrialState.RUNNING)
+        except DivergedError as error:
+            return self._finish(session, str(error))
+        return self._finish(session, None)
+
+    def _work(self, session: Session, start: Record | None) -> Iterator[None]:
+        """Yields between steps, where it can be stopped. `start` is the checkpoint or result."""
+        loop = session.loop
+        if start:
+            for position, role in session.states_to_score(start).items():
+                yield
+                self._score_state(session, start, position, role)
+        while not loop.is_done and not loop.has_diverged_for_all:
+            yield
+            loop.step()
+            if self.job.keep == "tasks" and loop.is_at_task_end and not loop.is_done:
+                self.attempt.keep_task_state(loop.position, recording.learner_state(loop))
+            if time.monotonic() - self._saved_at >= self.job.checkpoint_seconds:
+                self._checkpoint(session)
+
+    def _score_state(self, session: Session, record: Record, position: int, role: str) -> None:
+        try:
+            session.score_state(record, position, role)
+        except DamagedError as error:
+            raise DamagedError(f"{error}. Delete that file, and run the sweep again.") from None
+        self._log(f"Scored the state after {position} batches.")
+
+    def _begin(self) -> Session:
+        trial, config, enter = self.work.trial, self.work.config, self._context.enter_context
+        if self._capture:
+            enter(contextlib.redirect_stdout(self.attempt.log))
+            enter(contextlib.redirect_stderr(self.attempt.log))
+        self._log(f"{self.work.name} on {socket.gethostname()}")
+        for code in self.work.codes():
+            if not code.root and _installed(code.module, code.attribute) != code:
+                raise RuntimeError(
+                    f"{code.module} here differs from the driver's. Install the same version."
+                )
+        threads = max(1, int(self.job.cpu))
+        device = enter(runtime.configured(threads, self.job.gpu))
+        if self.job.gpu and device.type != "cuda":
+            self._add_note("it was given a GPU that torch cannot use, and runs on the CPU")
+        dataset, history = open_dataset(self.job.data), self.attempt.history()
+        feed = Feed(config_stream(config, dataset, trial.seed), self._reader(dataset))
+        session = Session(self.job, self.folder, history, feed, device, self._metric_raised)
+        environment = {
+            "code": config.code.fingerprint,
+            "device": runtime.device_name(device),
+            "precision": session.loop.learner.precision,
+            "threads": threads,
+            "versions": runtime.versions(),
+        }
+        configs = [request.trial.config for request in self.work.requests]
+        self.attempt.begin(
+            environment | {"gpu": self.job.gpu, "seed": trial.seed, "configs": configs}
+        )
+        start = self._resume(session, history) if self.work.trains else self._open(session, history)
+        if environment not in session.environments:
+            session.environments.append(environment)
+        self._session, self._steps = session, self._work(session, start)
+        self._saved_at = time.monotonic()
+        return session
+
+    def _resume(self, session: Session, history: History) -> Record | None:
+        """From the newest checkpoint that is whole, and that has what the trials need."""
+        for position, record in history.checkpoints:
+            try:
+                if record.content["state_version"] != session.loop.learner.state_version:
+                    self._add_note("its checkpoint has another state_version, so it starts again")
+                    return None
+                if resuming.lacking_in(record, history, self.work):
+                    continue
+                session.resume(record)
+            except DamagedError as error:
+                self._add_note(f"{error}, so it falls back to what was saved before")
+                continue
+            self._saved = record
+            self.attempt.inherit_task_states(record)
+            self._log(f"Resumed after {position} batches.")
+            return record
+        return None
+
+    def _open(self, session: Session, history: History) -> Record:
+        if not history.training or not history.kept_states:
+            raise DamagedError(f"the states in {history.folder} are gone. Run the sweep again.")
+        if history.training.content["state_version"] != session.loop.learner.state_version:
+            raise RuntimeError("its states have another state_version. Train it with --rerun.")
+        session.open_result(history.training)
+        return history.training
+
+    def _checkpoint(self, session: Session) -> None:
+        saved_position = self._saved.content["position"] if self._saved else 0
+        if session.loop.is_done or session.loop.position == saved_position:
+            return
+        self._saved = self.attempt.checkpoint(*recording.checkpoint(session), self._saved)
+        self._saved_at, self._checkpoints = time.monotonic(), self._checkpoints + 1
+
+    def _finish(self, session: Session, divergence: str | None) -> Progress:
+        content, files = recording.result(session, divergence)
+        entries = content["scores"].values()
+        causes = dict.fromkeys(entry["diverged"] for entry in entries if entry["diverged"])
+        of_scoring = [note for entry in entries if not entry["diverged"] for note in entry["notes"]]
+        for note in dict.fromkeys([*content["notes"], *of_scoring]):
+            self._add_note(note)
+        self._log(f"Diverged: {'; '.join(causes)}." if causes else "Finished.")
+        self.attempt.finish(content, files)
+        return self._progress(TrialState.FINISHED, endings=endings(content))
+
+    def _metric_raised(self, name: str, error: Exception) -> None:
+        self._log(f"The metric {name} raised:")
+        traceback.print_exception(error, file=self.attempt.log)
+
+    def _log(self, text: str) -> None:
+        print(time.strftime("%Y-%m-%d %H:%M:%S"), text, file=self.attempt.log)
+
+    def _add_note(self, note: str) -> None:
+        self._log(f"Note: {note}.")
+        self._notes.append(note)
+
+    def _progress(self, state: TrialState, **more: Any) -> Progress:
+        notes, self._notes = tuple(self._notes), []
+        if not self._session:
+            return Progress(self.work.id, state, notes=notes, **more)
+        loop = self._session.loop
+        scalars = dict(list(loop.latest_scalars().items())[:MOST_SCALARS])
+        counts = (loop.position, len(loop.stream), self._checkpoints)
+        return Progress(self.work.id, state, *counts, scalars, notes, **more)
