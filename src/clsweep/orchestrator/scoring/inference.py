@@ -18,9 +18,9 @@ from clsweep.streams.feed import Feed
 
 Value = TypeVar("Value")
 DEFAULT_BATCH_SIZE = 1000
-EMBEDDING_BYTES = 512 << 20
+EMBEDDING_BYTES = 384 << 20
 """Of embeddings that are kept. Those past it are computed again when they are next needed."""
-IMAGE_BYTES = 128 << 20
+IMAGE_BYTES = 64 << 20
 """Of labelled images that are kept, since they are shown again and again."""
 CANARY_IMAGES = 4
 """Embedded first at each step: if their embeddings have changed, no others are worth keeping."""
@@ -114,7 +114,7 @@ class Inference:
                 continue
             images = next(fetched)
             has_room = self._image_bytes + images.nbytes <= IMAGE_BYTES
-            if has_room and selection.name.startswith("labelled"):
+            if has_room and selection.kind == "labelled":
                 self._images[selection.name, number] = images
                 self._image_bytes += images.nbytes
             yield images
@@ -140,7 +140,7 @@ class Inference:
                 continue
             embeddings = self.embed(next(images), *key)
             has_room = self._embedding_bytes + embeddings.nbytes <= EMBEDDING_BYTES
-            if has_room and key not in kept:
+            if has_room and selection.kind != "batch" and key not in kept:
                 kept[key] = embeddings
                 self._embedding_bytes += embeddings.nbytes
             yield _take(embeddings, within)

@@ -13,7 +13,7 @@ from clsweep.orchestrator.scoring.neighbours import NOBODY, Nearest
 from clsweep.orchestrator.scoring.selections import Selection
 from clsweep.streams.dataset import group_by
 
-QUERY_BYTES = 384 << 20
+QUERY_BYTES = 256 << 20
 """Of embeddings whose neighbours are looked for in one pass over the references."""
 MOST_NEIGHBOURS = 10
 
@@ -109,7 +109,7 @@ class ReadOuts:
 
     def _search(self, kind: str) -> _Search:
         """The test images' is carried on from earlier steps, while the embedding is the same."""
-        if self.scored is not self.inference.test:
+        if self.scored.kind != "test":
             return _Search.unbegun(len(self.scored))
         key = (kind, self.labelled.name)
         return self.inference.for_embedding(key, lambda: _Search.unbegun(len(self.scored)))

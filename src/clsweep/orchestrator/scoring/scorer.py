@@ -106,7 +106,7 @@ class Scorer:
             rows = rows[~np.isin(rows, known) & np.isin(labels[rows], labels[known])]
         if len(rows):
             name, by_task = f"batch {position} {self.labelled.name}", [rows[:0]] * task + [rows]
-            batch = Selection.of(name, by_task, self.inference.batch_size)
+            batch = Selection.of("batch", name, by_task, self.inference.batch_size)
             self._measure(metrics, ReadOuts(self.inference, batch, self.labelled, task), position)
 
     def evaluate(self, step: int, only: Collection[str] | None = None) -> None:

@@ -17,6 +17,7 @@ import numpy as np
 from clsweep.randomness import generator
 from clsweep.streams.stream import Stream
 
+Kind = Literal["test", "labelled", "train", "batch"]
 KNN_IMAGES = 60_000
 """The most training images among which the k-NN errors look for neighbours."""
 FEWEST_IN_BATCH = 128
@@ -27,6 +28,7 @@ FEWEST_IN_BATCH = 128
 class Selection:
     """Rows of a data set, task by task."""
 
+    kind: Kind
     name: str
     """Tells it from the others in caches and seeds."""
     rows: np.ndarray
@@ -36,14 +38,14 @@ class Selection:
     """Batch b holds the places from cuts[b] up to cuts[b + 1]."""
 
     @staticmethod
-    def of(name: str, by_task: Sequence[np.ndarray], batch_size: int) -> Selection:
+    def of(kind: Kind, name: str, by_task: Sequence[np.ndarray], batch_size: int) -> Selection:
         task_ends, cuts = np.cumsum([len(rows) for rows in by_task]), [0]
         for end in task_ends.tolist():
             while end - cuts[-1] > batch_size:
                 cuts.append(cuts[-1] + batch_size)
             if end - cuts[-1] >= FEWEST_IN_BATCH or cuts[-1] < end == task_ends[-1]:
                 cuts.append(end)
-        return Selection(name, np.concatenate(by_task), task_ends, cuts)
+        return Selection(kind, name, np.concatenate(by_task), task_ends, cuts)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -68,13 +70,13 @@ class Selection:
 
 def scored_images(stream: Stream, batch_size: int) -> Selection:
     """The test images, or under validation those that stand in for them."""
-    return Selection.of("test", [task.test for task in stream.tasks], batch_size)
+    return Selection.of("test", "test", [task.test for task in stream.tasks], batch_size)
 
 
 def labelled_images(stream: Stream, per_class: int | Literal["all"], batch_size: int) -> Selection:
     limit = None if per_class == "all" else per_class
     by_task = [stream.labelled(number, limit) for number in range(len(stream.tasks))]
-    return Selection.of(f"labelled {per_class}", by_task, batch_size)
+    return Selection.of("labelled", f"labelled {per_class}", by_task, batch_size)
 
 
 def training_images(stream: Stream, batch_size: int) -> Selection:
@@ -82,4 +84,4 @@ def training_images(stream: Stream, batch_size: int) -> Selection:
     rows = np.sort(np.concatenate([task.train for task in stream.tasks]))
     if len(rows) > KNN_IMAGES:
         rows = np.sort(generator(stream.seed, "k-NN").permutation(rows)[:KNN_IMAGES])
-    return Selection.of("train", [rows], batch_size)
+    return Selection.of("train", "train", [rows], batch_size)
