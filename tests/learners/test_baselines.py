@@ -3,10 +3,11 @@ import pytest
 import torch
 
 from clsweep.learners.baselines.autoencoders import AeKmeans, Dcn
-from clsweep.learners.baselines.patch_memory import AGE, MATCHES, TWIN, PatchMemory, Rules, patches
+from clsweep.learners.baselines.patch_memory import PatchMemory, Rules, patches
 from clsweep.learners.baselines.regularisers import DAMPING, SynapticSgd, reconstruct
 from clsweep.learners.baselines.stam import Stam, StamSettings
-from clsweep.learners.distances import Ruler
+from clsweep.learners.distances import NearestNeighbours
+from clsweep.learners.kernels.short_term_memory import AGE, LONG_TERM_COPY, MATCHES
 from clsweep.streams.cache import prepare
 from clsweep.streams.shards import Shard
 from clsweep.streams.sources.source import DataSettings
@@ -78,7 +79,11 @@ def test_dcns_clustering_loss_draws_codes_to_centroids(digits):
         learner = build(Dcn, extractor="dense", clustering_weight=weight, opening_epochs=20)
         teach(learner, digits[0][:200])
         teach(learner, digits[0][200:400])
-        return Ruler(learner.centroids).gaps(learner.embed(digits[0][200:400])).mean()
+        return (
+            NearestNeighbours(learner.centroids)
+            .distance_to_nearest(learner.embed(digits[0][200:400]))
+            .mean()
+        )
 
     assert gap(0.1) < 0.7 * gap(0)
 
@@ -125,7 +130,7 @@ def test_an_often_matched_centroid_is_copied_once_and_then_frozen(memory):
         assert len(memory.pool) == expected
     show(memory, 12.0)
     assert memory.pool[:, 0].tolist() == [0, 10, 20, 10]
-    assert (memory.ledger[1, TWIN], memory.ledger[1, AGE]) == (3, 0)
+    assert (memory.ledger[1, LONG_TERM_COPY], memory.ledger[1, AGE]) == (3, 0)
 
 
 @pytest.mark.parametrize("exact", [False, True])

@@ -9,6 +9,7 @@ from clsweep.learners.curl import model, sparse
 from clsweep.learners.curl.expansion import PoorImages
 from clsweep.learners.curl.learner import Curl
 from clsweep.learners.curl.settings import CurlSettings
+from clsweep.learners.kernels.sampling import choose_pairs
 from clsweep.streams.cache import prepare
 from clsweep.streams.shards import Shard
 from clsweep.streams.sources.source import DataSettings
@@ -115,11 +116,11 @@ def test_the_fast_path_is_the_exact_one_in_expectation(trained, dtype, loss_tole
     q = model.infer(fast, x)[0].exp().detach().numpy()
     losses, gradients = [], []
     for offset in (np.arange(draws) + 0.5) / draws:
-        pairs, boost, _ = sparse.choose_pairs(q, offset)
+        pairs, importance, _ = choose_pairs(q, N, offset)
         estimate = sparse.sparse_elbo(fast, x, noise.flatten(0, 1)[pairs], offset)[0].mean()
         losses.append(estimate.item())
         gradients.append(flat_gradient(estimate, fast))
-    assert boost.max() > 1, "some pairs must be left to chance"
+    assert importance.max() > 1, "some pairs must be left to chance"
     assert np.mean(losses) == pytest.approx(loss.item(), rel=loss_tolerance)
     assert (torch.stack(gradients).mean(0) - gradient).norm() < tolerance * gradient.norm()
 
@@ -129,9 +130,9 @@ def test_each_pair_counts_once_on_average(sharpness):
     q, draws = (sharpness * randn(5, 7)).softmax(1).numpy(), 4000
     total = np.zeros(q.size)
     for offset in (np.arange(draws) + 0.5) / draws:
-        pairs, boost, _ = sparse.choose_pairs(q, offset)
+        pairs, importance, _ = choose_pairs(q, 5, offset)
         assert len(set(pairs)) == 10
-        total[pairs] += np.concatenate([np.ones(5), boost]) / draws
+        total[pairs] += np.concatenate([np.ones(5), importance]) / draws
     assert total * q.ravel() == pytest.approx(q.ravel(), abs=2e-3)
 
 
@@ -146,7 +147,7 @@ def test_expansion_scores_the_pairs_left_to_chance_as_the_likeliest(trained):
     noise = randn(N, K, Z)
     log_q, bracket = by_hand(*trained, noise)
     q = np.exp(log_q)
-    pairs, _, certain = sparse.choose_pairs(q.astype(np.float32), 0.5)
+    pairs, _, certain = choose_pairs(q.astype(np.float32), N, 0.5)
     scores = bracket[range(N), q.argmax(1)].repeat(K)
     scores[pairs[: N + certain]] = bracket.ravel()[pairs[: N + certain]]
     expected = (q * scores.reshape(N, K)).sum(1) - stats.entropy(q, np.ones(K) / K, axis=1)
@@ -168,7 +169,8 @@ def test_on_mnist_expansion_is_nearer_the_exact_elbo_than_another_draw_of_z_is(r
     x, noise = images[-1000:].flatten(1).round(), randn(2, 1000, learner.components, 32)
     (exact, _), (again, _) = (model.elbo(learner.adam.weights, x, one) for one in noise)
     with torch.no_grad():
-        pairs = sparse.choose_pairs(model.infer(learner.adam.working, x)[0].exp().numpy(), 0.5)[0]
+        q = model.infer(learner.adam.working, x)[0].exp().numpy()
+        pairs = choose_pairs(q, len(x), 0.5)[0]
         steady = sparse.sparse_elbo(learner.adam.working, x, noise[0].flatten(0, 1)[pairs], 0.5)[1]
     assert (steady - exact).abs().mean() < (again - exact).abs().mean()
 

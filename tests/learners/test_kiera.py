@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from clsweep.learners.distances import Ruler
+from clsweep.learners.distances import NearestNeighbours
 from clsweep.learners.kiera import drift, layer, networks
 from clsweep.learners.kiera.chunks import Chunks
 from clsweep.learners.kiera.clusters import Clusters
@@ -57,7 +57,7 @@ def test_extractors_have_their_sizes_and_give_images_back(kind, shape, features)
 
 
 @pytest.mark.parametrize(("count", "shape"), [(16, (1, 28, 28)), (5, (3, 9, 14)), (37, (1, 4, 4))])
-def test_the_compiled_operators_are_torchs(count, shape):
+def test_the_compiled_convolutions_are_torchs(count, shape):
     def results(compiled):
         network, images = networks.build("pooling", shape, compiled), rand(count, *shape)
         w = {
@@ -82,7 +82,7 @@ def test_a_layers_gradients_are_autograds():
     loss = error + 0.4 / 2 * (h[:, None] - centroids).norm(dim=2).amin(1).mean()
     with torch.no_grad():
         found = layer.gradients(
-            {name: x.detach() for name, x in w.items()}, x, Ruler(centroids), 0.4
+            {name: x.detach() for name, x in w.items()}, x, NearestNeighbours(centroids), 0.4
         )
     for name, expected in zip(w, torch.autograd.grad(loss, list(w.values())), strict=True):
         torch.testing.assert_close(found[name], expected)

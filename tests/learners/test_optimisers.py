@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from clsweep.learners.distances import Ruler
+from clsweep.learners.distances import NearestNeighbours
 from clsweep.learners.optimisers import Adam, Sgd
 
 SGD = {"lr": 0.01, "momentum": 0.95, "weight_decay": 5e-3}
@@ -34,11 +34,13 @@ def test_steps_are_torchs(ours, theirs, settings, rounded):
 
 
 @pytest.mark.parametrize(("points", "references"), [(1, 1), (16, 6), (37, 101)])
-def test_a_ruler_agrees_with_float64_far_from_the_origin(points, references):
+def test_nearest_neighbours_agree_with_float64_far_from_the_origin(points, references):
     a, b = (
         1000 + torch.rand(n, 9, generator=torch.Generator().manual_seed(n + s))
         for s, n in enumerate((points, references))
     )
     expected = torch.cdist(a.double(), b.double())
-    assert torch.equal(Ruler(b).nearest(a), expected.argmin(1))
-    torch.testing.assert_close(Ruler(b).distances(a), expected.float(), atol=1e-4, rtol=0)
+    assert torch.equal(NearestNeighbours(b).nearest(a), expected.argmin(1))
+    torch.testing.assert_close(
+        NearestNeighbours(b).distances(a), expected.float(), atol=1e-4, rtol=0
+    )

@@ -10,10 +10,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
+
+from clsweep.learners.kernels.optimisers import adam_step, sgd_step
 
 Weights = dict[str, Tensor]
 
@@ -98,8 +99,7 @@ class Adam(Optimiser):
     def _step_rounded(self, *arrays: np.ndarray) -> None:
         first, second = (1 - beta ** self._steps.item() for beta in self.BETAS)
         scale = math.sqrt(second)
-        constants = np.array([*self.BETAS, self.lr * scale / first, self.EPSILON * scale])
-        _adam(*arrays, constants)
+        adam_step(*arrays, *self.BETAS, self.lr * scale / first, self.EPSILON * scale)
 
 
 class Sgd(Optimiser):
@@ -132,7 +132,7 @@ class Sgd(Optimiser):
         )
 
     def _step_rounded(self, *arrays: np.ndarray) -> None:
-        _sgd(*arrays, np.array([self.lr, self.momentum, self.weight_decay]))
+        sgd_step(*arrays, self.lr, self.momentum, self.weight_decay)
 
 
 def zeros_like(weights: Weights) -> Weights:
@@ -147,43 +147,3 @@ def _flat(tensor: Tensor) -> np.ndarray:
     """The tensor's own memory. NumPy has no bfloat16, so that comes as its bits."""
     flat = tensor.detach().view(-1)
     return (flat.view(torch.uint16) if flat.dtype == torch.bfloat16 else flat).numpy()
-
-
-@numba.njit(inline="always")
-def _widen(bits: Any) -> Any:
-    return np.uint32(np.uint32(bits) << np.uint32(16)).view(np.float32)
-
-
-@numba.njit(inline="always")
-def _round(value: Any) -> Any:
-    """To the nearest bfloat16, ties to even, as torch does."""
-    bits = np.float32(value).view(np.uint32)
-    tie = np.uint32(bits >> np.uint32(16)) & np.uint32(1)
-    return np.uint16(np.uint32(bits + np.uint32(0x7FFF) + tie) >> np.uint32(16))
-
-
-@numba.njit(inline="always")
-def _flush(value: Any) -> Any:
-    """The moments of a dead unit decay into subnormal numbers, on which many CPUs crawl."""
-    return np.float32(0) if abs(value) < np.float32(1e-30) else value
-
-
-@numba.njit(cache=True, error_model="numpy")
-def _adam(gradient: Any, working: Any, weight: Any, mean: Any, square: Any, constants: Any) -> None:
-    take_mean, take_square = np.float32(1 - constants[0]), np.float32(1 - constants[1])
-    rate, epsilon = np.float32(constants[2]), np.float32(constants[3])
-    for i in range(len(weight)):
-        g = _widen(gradient[i])
-        m = _flush(mean[i] + take_mean * (g - mean[i]))
-        v = _flush(square[i] + take_square * (g * g - square[i]))
-        w = weight[i] - rate * m / (np.sqrt(v) + epsilon)
-        mean[i], square[i], weight[i], working[i] = m, v, w, _round(w)
-
-
-@numba.njit(cache=True, error_model="numpy")
-def _sgd(gradient: Any, working: Any, weight: Any, velocity: Any, constants: Any) -> None:
-    rate, keep, decay = np.float32(constants[0]), np.float32(constants[1]), np.float32(constants[2])
-    for i in range(len(weight)):
-        v = _flush(keep * velocity[i] + (_widen(gradient[i]) + decay * weight[i]))
-        w = weight[i] - rate * v
-        velocity[i], weight[i], working[i] = v, w, _round(w)

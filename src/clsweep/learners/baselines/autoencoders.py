@@ -11,7 +11,7 @@ from torch import Tensor
 
 from clsweep.learners.base import Learner, Shape, State
 from clsweep.learners.baselines.regularisers import SynapticSgd, distil
-from clsweep.learners.distances import Ruler
+from clsweep.learners.distances import NearestNeighbours
 from clsweep.learners.kiera.chunks import Chunk, Chunks
 from clsweep.learners.kiera.extractor import Extractor, minibatches, reconstructions
 from clsweep.learners.kiera.layer import Layer, initial_weights
@@ -99,7 +99,7 @@ class AeKmeans(Learner):
         self._add_centroids(codes)
         placed = self.centroids
         for _ in range(LLOYD_ROUNDS):
-            placed, counts = self._pulled(codes, Ruler(placed).nearest(codes))
+            placed, counts = self._pulled(codes, NearestNeighbours(placed).nearest(codes))
         self.centroids, self.counts = placed, counts
 
     def _add_centroids(self, codes: Tensor) -> None:
@@ -130,7 +130,7 @@ class AeKmeans(Learner):
     def cluster(self, images: Tensor) -> Tensor | None:
         if not len(self.centroids):
             return None
-        return Ruler(self.centroids.to(self.device)).nearest(self.embed(images))
+        return NearestNeighbours(self.centroids.to(self.device)).nearest(self.embed(images))
 
     def class_scores(self, images: Tensor, labelled: Tensor, labels: Tensor) -> Tensor | None:
         if not len(self.centroids):
@@ -180,7 +180,7 @@ class Dcn(AeKmeans):
     def _step(self, x: Tensor, is_new: bool) -> None:
         if not len(self.centroids):  # The first opening is the paper's pre-training.
             return self.layer.step(x)
-        centroids = Ruler(self.centroids)
+        centroids = NearestNeighbours(self.centroids)
         self.layer.step(x, centroids, self.settings.clustering_weight)
         codes = self.layer.encode(x)
         self.centroids, counts = self._pulled(codes, centroids.nearest(codes))

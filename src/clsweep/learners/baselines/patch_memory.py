@@ -1,20 +1,18 @@
 """One layer of STAM: a short-term and a long-term memory of centroids for patches of one size."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
 
 from clsweep.learners.base import State
+from clsweep.learners.kernels.short_term_memory import NONE, update_slots
 
 DRAWS, WINDOW = 10, 1000
 """Patches or distances drawn from each image, and distances kept for the novelty threshold."""
 BLANK = 1e-4
 """A patch that varies less is blank. One grey level in one pixel of 400 is twice this."""
-MATCHES, AGE, TWIN = range(3)
-NONE = -1
 
 
 class Rules(NamedTuple):
@@ -84,7 +82,7 @@ class PatchMemory:
             return 0
         nearest = self.nearest(rows, slice(None))
         distances = self.distances(rows, nearest, slice(None)).cpu().numpy()
-        slots, sources, rates, ripe = _decide(
+        slots, sources, rates, ripe = update_slots(
             nearest.cpu().numpy(), distances, self.window, self.ledger, len(self.pool), *self.rules
         )
         self.window = np.concatenate([self.window, distances[picks]])[-WINDOW:]
@@ -118,47 +116,3 @@ class PatchMemory:
         self.window, self.ledger = state["window"].numpy(), state["ledger"].numpy()
         self.filled = state["filled"]
         self._set_pool(state["pool"].to(self.pool.device))
-
-
-@numba.njit(cache=True)
-def _decide(
-    nearest: Any,
-    distances: Any,
-    window: Any,
-    ledger: Any,
-    pooled: int,
-    rate: float,
-    novelty: float,
-    consolidation: int,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Keep the ledger for one image. Gives the slots that move, the patch that each moves towards
-    and how far, and the slots to copy into the long-term memory."""
-    count, threshold = len(ledger), np.quantile(window, novelty)
-    slot_of = np.full(pooled, NONE)  # A match with a copy is a match with its original.
-    for slot in range(count):
-        slot_of[slot] = slot
-        if ledger[slot, TWIN] != NONE:
-            slot_of[ledger[slot, TWIN]] = slot
-
-    source, rates = np.full(count, NONE), np.full(count, rate, np.float32)
-    staleness = ledger[:, AGE].copy()
-    for patch, distance in enumerate(distances):
-        slot = slot_of[nearest[patch]]
-        if slot != NONE:
-            staleness[slot] = -1
-            if distance <= threshold and (
-                source[slot] == NONE or distance < distances[source[slot]]
-            ):
-                source[slot] = patch
-    novel = np.flatnonzero(distances > threshold)[:count]
-    evicted = np.argsort(-staleness, kind="mergesort")[: len(novel)]
-    source[evicted], rates[evicted] = novel, 1
-    ledger[evicted, MATCHES], ledger[evicted, TWIN] = 0, NONE
-
-    is_learning = (source != NONE) & (ledger[:, TWIN] == NONE)
-    ledger[:, AGE] = np.where(source != NONE, 0, ledger[:, AGE] + 1)
-    ledger[:, MATCHES] += is_learning
-    ripe = np.flatnonzero(is_learning & (ledger[:, MATCHES] >= consolidation))
-    ledger[ripe, TWIN] = pooled + np.arange(len(ripe))
-    moving = np.flatnonzero(is_learning)
-    return moving, source[moving], rates[moving], ripe

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from clsweep.learners.distances import Ruler
+from clsweep.learners.distances import NearestNeighbours
 from clsweep.learners.kiera.networks import xavier
 from clsweep.learners.kiera.settings import AutoencoderSettings
 from clsweep.learners.optimisers import Sgd, Weights, zeros_like
@@ -32,7 +32,9 @@ def decode(w: Weights, h: Tensor) -> Tensor:
     return torch.addmm(w["decoder_bias"].to(h.device), h, w["weight"].to(h.device)).relu_()
 
 
-def gradients(w: Weights, x: Tensor, centroids: Ruler | None, clustering_weight: float) -> Weights:
+def gradients(
+    w: Weights, x: Tensor, centroids: NearestNeighbours | None, clustering_weight: float
+) -> Weights:
     """Of mean((decode(h) - x)^2) + clustering_weight / 2 * mean |h - nearest centroid|.
 
     Written out because at this size autograd's bookkeeping takes longer than the arithmetic.
@@ -65,7 +67,9 @@ class Layer:
     def encode(self, x: Tensor) -> Tensor:
         return encode(self.weights, x)
 
-    def step(self, x: Tensor, centroids: Ruler | None = None, clustering_weight: float = 0) -> None:
+    def step(
+        self, x: Tensor, centroids: NearestNeighbours | None = None, clustering_weight: float = 0
+    ) -> None:
         self.sgd.step(gradients(self.weights, x, centroids, clustering_weight))
 
     def add(self, axes: dict[str, int], random: torch.Generator) -> None:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from clsweep.learners.base import Learner, Shape, State
-from clsweep.learners.distances import Ruler
+from clsweep.learners.distances import NearestNeighbours
 from clsweep.learners.kiera import drift
 from clsweep.learners.kiera.chunks import Chunk, Chunks
 from clsweep.learners.kiera.extractor import Extractor, reconstructions
@@ -113,7 +113,7 @@ class Kiera(Learner):
         if not self.stack.levels:
             return None
         centroids = self.stack.levels[0].clusters.centroids.to(self.device)
-        return Ruler(centroids).nearest(self._codes(images)[0])
+        return NearestNeighbours(centroids).nearest(self._codes(images)[0])
 
     def class_scores(self, images: Tensor, labelled: Tensor, labels: Tensor) -> Tensor | None:
         if not self.stack.levels:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from clsweep.learners.base import Shape
-from clsweep.learners.kiera import operators
+from clsweep.learners.kernels import convolutions
 from clsweep.learners.optimisers import Weights
 
 
@@ -105,16 +105,16 @@ class CompiledPooling(Pooling):
     """The same network on CPU kernels of our own."""
 
     def arrange(self, maps: Tensor) -> Tensor:
-        return operators.pack(maps)
+        return convolutions.pack(maps)
 
     def restore(self, maps: Tensor, count: int) -> Tensor:
-        return operators.unpack(maps, count)
+        return convolutions.unpack(maps, count)
 
     def down(self, maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        return operators.ConvolvePool.apply(maps, weight, bias)
+        return convolutions.ConvPoolRelu.apply(maps, weight, bias)
 
     def up(self, maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        return operators.Double.apply(maps, weight, bias)
+        return convolutions.ConvTranspose.apply(maps, weight, bias)
 
 
 class Strided(Convolutional):

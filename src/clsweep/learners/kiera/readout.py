@@ -5,14 +5,14 @@ import math
 import torch
 from torch import Tensor
 
-from clsweep.learners.distances import Ruler, pieces
+from clsweep.learners.distances import NearestNeighbours, pieces
 
 
 def layer_scores(
     centroids: Tensor, codes: Tensor, labelled: Tensor, labels: Tensor, sharpness: float
 ) -> Tensor:
     """One layer's vote on each of `codes`: (N, labels.max() + 1), summing to 1 over the classes."""
-    ruler = Ruler(sharpness * centroids.to(codes.device))
+    ruler = NearestNeighbours(sharpness * centroids.to(codes.device))
     log_allegiance = _log_allegiance(ruler, sharpness * labelled, labels)
     # Scores count only up to a factor for each code. Moving each cluster's largest allegiance
     # into the softmax keeps the best score far from 0, however large the distances.
@@ -27,7 +27,7 @@ def layer_scores(
     return (scores / scores.amax(1, keepdim=True)).softmax(1)
 
 
-def _log_allegiance(ruler: Ruler, labelled: Tensor, labels: Tensor) -> Tensor:
+def _log_allegiance(ruler: NearestNeighbours, labelled: Tensor, labels: Tensor) -> Tensor:
     """The logarithm of each cluster's mean allegiance to each class."""
     table = labelled.new_full((len(ruler.references), int(labels.max()) + 1), -math.inf)
     for label in labels.unique().tolist():

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from clsweep.learners.base import State, seeded
-from clsweep.learners.distances import Ruler
+from clsweep.learners.distances import NearestNeighbours
 from clsweep.learners.kiera.clusters import Clusters
 from clsweep.learners.kiera.extractor import minibatches
 from clsweep.learners.kiera.layer import INPUTS, NODES, Layer, initial_weights, without
@@ -120,7 +120,9 @@ class Stack:
         """A mask of the rows whose coverage is under the mean in any layer."""
         mask = torch.zeros(len(features), dtype=torch.bool, device=features.device)
         for level, codes in zip(self.levels, self.codes(features), strict=True):
-            gaps = Ruler(level.clusters.centroids.to(codes.device)).gaps(codes)
+            gaps = NearestNeighbours(level.clusters.centroids.to(codes.device)).distance_to_nearest(
+                codes
+            )
             coverage = (gaps.min() - gaps).exp()  # exp(-distance), scaled so as not to underflow
             mask |= coverage < coverage.mean()
         return mask
@@ -140,5 +142,5 @@ class Stack:
             self.levels[-1].rule.load_state_dict(rule)
 
 
-def _ruler(clusters: Clusters) -> Ruler | None:
-    return Ruler(clusters.centroids) if len(clusters) else None
+def _ruler(clusters: Clusters) -> NearestNeighbours | None:
+    return NearestNeighbours(clusters.centroids) if len(clusters) else None
