@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from clsweep.learners.baselines.autoencoders import AeKmeans, Dcn
-from clsweep.learners.baselines.patch_memory import PatchMemory, Rules, patches
+from clsweep.learners.baselines.patch_memory import PatchMemory, Rules, extract_patches
 from clsweep.learners.baselines.regularisers import DAMPING, SynapticSgd, reconstruct
 from clsweep.learners.baselines.stam import Stam, StamSettings
 from clsweep.learners.distances import NearestNeighbours
@@ -91,7 +91,7 @@ def test_dcns_clustering_loss_draws_codes_to_centroids(digits):
 def test_patches_are_standardised_and_blank_ones_stay_blank():
     image = torch.full((1, 1, 6, 6), 0.3)
     image[0, 0, 0, 0] += 1 / 255
-    rows = patches(image, 4, 1)[0]
+    rows = extract_patches(image, 4, 1)[0]
     assert rows.shape == (9, 16)
     assert (rows[0].mean(), rows[0].std(correction=0)) == pytest.approx((0, 1), abs=1e-3)
     assert not rows[1:].any()
@@ -112,7 +112,7 @@ def show(memory, *values):
 def test_a_matched_centroid_moves_once_towards_its_closest_patch(memory):
     assert show(memory, 3.0, 1.0) == 0
     assert memory.pool[:, 0].tolist() == pytest.approx([0.1, 10, 20])
-    assert (memory.ledger[:, MATCHES].tolist(), memory.ledger[:, AGE].tolist()) == (
+    assert (memory.slot_table[:, MATCHES].tolist(), memory.slot_table[:, AGE].tolist()) == (
         [1, 0, 0],
         [0, 1, 1],
     )
@@ -130,7 +130,7 @@ def test_an_often_matched_centroid_is_copied_once_and_then_frozen(memory):
         assert len(memory.pool) == expected
     show(memory, 12.0)
     assert memory.pool[:, 0].tolist() == [0, 10, 20, 10]
-    assert (memory.ledger[1, LONG_TERM_COPY], memory.ledger[1, AGE]) == (3, 0)
+    assert (memory.slot_table[1, LONG_TERM_COPY], memory.slot_table[1, AGE]) == (3, 0)
 
 
 @pytest.mark.parametrize("exact", [False, True])

@@ -151,8 +151,8 @@ def test_expansion_scores_the_pairs_left_to_chance_as_the_likeliest(trained):
     scores = bracket[range(N), q.argmax(1)].repeat(K)
     scores[pairs[: N + certain]] = bracket.ravel()[pairs[: N + certain]]
     expected = (q * scores.reshape(N, K)).sum(1) - stats.entropy(q, np.ones(K) / K, axis=1)
-    steady = sparse.sparse_elbo(*trained, noise.flatten(0, 1)[pairs], 0.5)[1]
-    assert steady.numpy() == pytest.approx(expected, rel=1e-5)
+    certain_part = sparse.sparse_elbo(*trained, noise.flatten(0, 1)[pairs], 0.5)[1]
+    assert certain_part.numpy() == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.slow
@@ -171,8 +171,10 @@ def test_on_mnist_expansion_is_nearer_the_exact_elbo_than_another_draw_of_z_is(r
     with torch.no_grad():
         q = model.infer(learner.adam.working, x)[0].exp().numpy()
         pairs = choose_pairs(q, len(x), 0.5)[0]
-        steady = sparse.sparse_elbo(learner.adam.working, x, noise[0].flatten(0, 1)[pairs], 0.5)[1]
-    assert (steady - exact).abs().mean() < (again - exact).abs().mean()
+        certain_part = sparse.sparse_elbo(
+            learner.adam.working, x, noise[0].flatten(0, 1)[pairs], 0.5
+        )[1]
+    assert (certain_part - exact).abs().mean() < (again - exact).abs().mean()
 
 
 def test_a_cpu_without_bfloat16_gets_float32(monkeypatch):

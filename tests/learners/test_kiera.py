@@ -135,14 +135,14 @@ def test_bias_and_variance_are_taken_at_the_mean_input():
     m = rand(3, 16, 12).mean((0, 1))[None]
     h = layer.encode(w, m)
     expected = (layer.decode(w, h) - m).square().mean(), (layer.decode(w, h**2) - m**2).mean()
-    assert rule.measure(w) == pytest.approx(tuple(map(float, expected)), rel=1e-4)
+    assert rule.bias_and_variance(w) == pytest.approx(tuple(map(float, expected)), rel=1e-4)
 
 
 @pytest.fixture
 def two_layers():
     stack = Stack(KieraSettings(nodes=24, opening_epochs=1, grow_nodes=False, max_nodes=25), seed=0)
-    stack.deepen(rand(50, 30))
-    stack.deepen(rand(50, 30))
+    stack.add_layer(rand(50, 30))
+    stack.add_layer(rand(50, 30))
     stack.levels[0].rule.observe_input(rand(16, 30))
     return stack
 
@@ -150,14 +150,15 @@ def two_layers():
 def test_the_centroids_and_the_next_layer_follow_a_new_node(two_layers):
     first, second = two_layers.levels
     first.rule.decide = lambda *_: "grow"
-    assert two_layers._reshape(0)
+    two_layers._grow_or_prune(0)
     assert (first.layer.nodes, second.layer.weights["weight"].shape) == (25, (12, 25))
     assert (
         first.clusters.centroids[:, -1] == first.layer.encode(first.rule.mean_input)[0, -1]
     ).all()
-    assert not two_layers._reshape(0)
+    two_layers._grow_or_prune(0)
+    assert first.layer.nodes == 25
     assert two_layers.bounds_reached == ["max_nodes"]
-    two_layers.learn(rand(50, 30), fresh=50, epochs=1)
+    two_layers.learn(rand(50, 30), new=50, epochs=1)
 
 
 def test_the_weakest_node_is_pruned_everywhere(two_layers):
@@ -169,7 +170,7 @@ def test_the_weakest_node_is_pruned_everywhere(two_layers):
         first.clusters.centroids,
         second.layer.weights["weight"],
     )
-    assert two_layers._reshape(0)
+    two_layers._grow_or_prune(0)
     assert torch.equal(first.clusters.centroids, centroids[:, kept])
     assert torch.equal(second.layer.weights["weight"], upper[:, kept])
 
@@ -220,7 +221,7 @@ def test_clusters_learn_as_one_code_at_a_time_would():
 @pytest.mark.parametrize(
     ("counts", "moves"), [([60, 1, 2, 3], True), ([60, 2, 2, 3], False), ([49, 1, 2, 3], False)]
 )
-def test_lonely_clusters_move_beside_a_crowded_one(counts, moves):
+def test_small_clusters_move_beside_a_large_one(counts, moves):
     clusters = Clusters(
         10 * torch.arange(4.0)[:, None],
         torch.tensor([[n, 1, 1] for n in counts], dtype=torch.float64),
@@ -235,46 +236,51 @@ def test_lonely_clusters_move_beside_a_crowded_one(counts, moves):
 
 
 @pytest.mark.parametrize(
-    ("shift", "verdict"), [(0, "stable"), (0.1, "stable"), (0.16, "warning"), (0.3, "drift")]
+    ("shift", "status"), [(0, "stable"), (0.1, "stable"), (0.16, "warning"), (0.3, "drift")]
 )
-def test_drift_needs_a_gap_over_the_bound(shift, verdict):
+def test_drift_needs_a_gap_over_the_bound(shift, status):
     features = (torch.arange(2000) % 2).float()[:, None].repeat(1, 4)
     features[:1000] += shift
-    assert drift.judge(features) == verdict
+    assert drift.detect(features) == status
 
 
 def test_there_is_no_drift_without_a_cut_or_without_variation():
-    assert drift.judge(torch.arange(2000.0)[:, None]) == "stable"
-    assert drift.judge(torch.zeros(100, 3)) == "stable"
+    assert drift.detect(torch.arange(2000.0)[:, None]) == "stable"
+    assert drift.detect(torch.zeros(100, 3)) == "stable"
 
 
-def run_with_verdicts(monkeypatch, verdicts, chunks=7, **settings):
+def run_with_statuses(monkeypatch, statuses, chunks=7, **settings):
     """The learner, the rows of each drift test, and the images of each fit after the opening."""
-    learner, tested, fitted, script = kiera(**settings), [], [], iter(verdicts)
+    learner, tested, fitted, script = kiera(**settings), [], [], iter(statuses)
     monkeypatch.setattr(
-        drift, "judge", lambda features: tested.append(len(features)) or next(script, "stable")
+        drift, "detect", lambda features: tested.append(len(features)) or next(script, "stable")
     )
-    fit = learner._fit
-    learner._fit = lambda images, epochs: fitted.append(len(images)) or fit(images, epochs)
+    train = learner._train_with_replay
+
+    def counting(images, epochs):
+        fitted.append(len(images))
+        return train(images, epochs)
+
+    learner._train_with_replay = counting
     learner.begin_task(1, 40 * chunks)
     learner.learn(rand(40 * chunks, 1, 8, 8))
     return learner, tested, fitted
 
 
 def test_drift_adds_a_layer_of_half_the_width_and_the_next_chunk_is_not_tested(monkeypatch):
-    learner, tested, _ = run_with_verdicts(monkeypatch, ["drift"], grow_nodes=False)
+    learner, tested, _ = run_with_statuses(monkeypatch, ["drift"], grow_nodes=False)
     assert [level.layer.nodes for level in learner.stack.levels] == [16, 8]
     assert tested == [80] * 4
 
 
 def test_no_layer_comes_without_drift_or_past_the_bound(monkeypatch):
-    assert run_with_verdicts(monkeypatch, [])[0].sizes()["layers"] == 1
-    learner = run_with_verdicts(monkeypatch, ["drift"], max_layers=1)[0]
+    assert run_with_statuses(monkeypatch, [])[0].sizes()["layers"] == 1
+    learner = run_with_statuses(monkeypatch, ["drift"], max_layers=1)[0]
     assert (learner.sizes()["layers"], learner.notes()) == (1, ["reached max_layers (1)"])
 
 
 def test_a_warned_chunk_is_learnt_with_the_next_and_warnings_do_not_repeat(monkeypatch):
-    _, tested, fitted = run_with_verdicts(
+    _, tested, fitted = run_with_statuses(
         monkeypatch, ["warning", "warning", "stable", "stable", "warning"]
     )
     assert tested == [80, 120, 80, 80, 80]
@@ -306,7 +312,7 @@ def two_tasks(batch=40, **settings):
 
 def test_saved_after_growing_and_remembering_it_goes_on_alike(monkeypatch):
     """The contract's stream is too short for memories, warnings and new layers."""
-    monkeypatch.setattr(drift, "judge", lambda rows: "warning" if len(rows) == 800 else "drift")
+    monkeypatch.setattr(drift, "detect", lambda rows: "warning" if len(rows) == 800 else "drift")
     learner = grower()
     for task in digit_tasks():
         learner.begin_task(12, len(task))

@@ -7,7 +7,7 @@ from clsweep.learners.optimisers import Adam, Sgd
 SGD = {"lr": 0.01, "momentum": 0.95, "weight_decay": 5e-3}
 
 
-@pytest.mark.parametrize("rounded", [[], ["w"]])
+@pytest.mark.parametrize("bfloat16", [[], ["w"]])
 @pytest.mark.parametrize(
     ("ours", "theirs", "settings"),
     [
@@ -16,11 +16,11 @@ SGD = {"lr": 0.01, "momentum": 0.95, "weight_decay": 5e-3}
         (Sgd, torch.optim.SGD, SGD | {"momentum": 0.0}),
     ],
 )
-def test_steps_are_torchs(ours, theirs, settings, rounded):
+def test_steps_are_torchs(ours, theirs, settings, bfloat16):
     random = torch.Generator().manual_seed(0)
     weight = torch.randn(7, 33, generator=random)
     optimiser, expected = (
-        ours({"w": weight.clone()}, rounded=rounded, **settings),
+        ours({"w": weight.clone()}, bfloat16=bfloat16, **settings),
         weight.requires_grad_(),
     )
     reference = theirs([expected], **settings)

@@ -1,8 +1,7 @@
-"""Adam and SGD over named float32 weights.
+"""Adam and SGD over named float32 weights, with mixed precision.
 
-A loss is computed from `working`: the weights themselves, or bfloat16 copies of those named in
-`rounded`. For the latter one compiled pass reads the bfloat16 gradient, moves the weight and
-rounds it again; as separate torch calls, the two casts cost more than the step.
+The learners change the shapes of their weights as they grow, so they keep them in plain dicts and
+not in modules.
 """
 
 import math
@@ -20,31 +19,41 @@ Weights = dict[str, Tensor]
 
 
 class Optimiser(ABC):
-    def __init__(self, weights: Weights, moments: Sequence[Weights], rounded: Collection[str]):
+    """Holds three things under each weight's name, all of its shape.
+
+    - `weights`: the float32 weights, which a state saves.
+    - `working`: what to compute a loss from. It is the weight itself, or a bfloat16 copy that each
+      step refreshes if the name is in `bfloat16`.
+    - `moments`: the running averages, as one dict for each kind.
+    """
+
+    def __init__(self, weights: Weights, moments: Sequence[Weights], bfloat16: Collection[str]):
         self.weights, self.moments = weights, moments
         self.working = {
-            name: (weight.bfloat16() if name in rounded else weight.detach()).requires_grad_()
+            name: (weight.bfloat16() if name in bfloat16 else weight.detach()).requires_grad_()
             for name, weight in weights.items()
         }
-        self._flat = {
-            name: [_flat(group[name]) for group in (self.working, weights, *moments)]
-            for name in rounded
+        self._kernel_arrays = {
+            name: [_flat_view(group[name]) for group in (self.working, weights, *moments)]
+            for name in bfloat16
         }
 
     def minimise(self, loss: Tensor, names: Sequence[str] | None = None) -> None:
-        """Take one step down `loss`, moving the named weights or else all."""
+        """Take one step down the scalar `loss`, moving the named weights or else all."""
         names = names or list(self.weights)
         gradients = torch.autograd.grad(loss, [self.working[name] for name in names])
         self.step(dict(zip(names, gradients, strict=True)))
 
     def step(self, gradients: Weights) -> None:
-        plain = [name for name in gradients if name not in self._flat]
-        if plain:
+        """Move the weights that have a gradient."""
+        float32 = [name for name in gradients if name not in self._kernel_arrays]
+        if float32:
             groups = (self.weights, gradients, *self.moments)
-            self._step(*([group[name].contiguous() for name in plain] for group in groups))
-        for name, arrays in self._flat.items():
+            lists = [[group[name].contiguous() for name in float32] for group in groups]
+            self._step_float32(*lists)
+        for name, arrays in self._kernel_arrays.items():
             if name in gradients:
-                self._step_rounded(_flat(gradients[name].contiguous()), *arrays)
+                self._step_bfloat16(_flat_view(gradients[name].contiguous()), *arrays)
 
     def tensors(self) -> Iterator[Tensor]:
         """All that a step changes."""
@@ -52,27 +61,33 @@ class Optimiser(ABC):
             yield from group.values()
 
     @abstractmethod
-    def _step(self, *groups: list[Tensor]) -> None: ...
+    def _step_float32(self, *lists: list[Tensor]) -> None:
+        """Step many weights, given as lists: the weights, their gradients, and each moment."""
 
     @abstractmethod
-    def _step_rounded(self, *arrays: np.ndarray) -> None: ...
+    def _step_bfloat16(self, *arrays: np.ndarray) -> None:
+        """Step one weight, given flat: its gradient, its working copy, itself, and each moment."""
 
 
 class Adam(Optimiser):
     """One step count serves all weights, also those that join late or sit a step out."""
 
-    BETAS, EPSILON = (0.9, 0.999), 1e-8
+    BETAS = (0.9, 0.999)
+    """The decay of the two moments: torch's default."""
+    EPSILON = 1e-8
+    """Added to the denominator: torch's default."""
 
     def __init__(
         self,
         weights: Weights,
         lr: float,
-        rounded: Collection[str] = (),
+        bfloat16: Collection[str] = (),
         moments: Sequence[Weights] | None = None,
         steps: int = 0,
     ) -> None:
-        super().__init__(weights, moments or [zeros_like(weights), zeros_like(weights)], rounded)
+        super().__init__(weights, moments or [zeros_like(weights), zeros_like(weights)], bfloat16)
         self.lr = lr
+        # A tensor on the weights' device, so that a CUDA graph can advance it.
         self._steps = next(iter(weights.values())).new_tensor(steps)
 
     def step(self, gradients: Weights) -> None:
@@ -83,10 +98,15 @@ class Adam(Optimiser):
         yield from super().tensors()
         yield self._steps
 
-    def _step(self, *groups: Any) -> None:
-        weights, gradients, means, squares = groups
+    def _step_float32(self, *lists: Any) -> None:
+        weights, gradients, means, squares = lists
         torch._fused_adam_(
-            *(weights, gradients, means, squares, [], [self._steps] * len(weights)),
+            weights,
+            gradients,
+            means,
+            squares,
+            max_exp_avg_sqs=[],
+            state_steps=[self._steps] * len(weights),
             lr=self.lr,
             beta1=self.BETAS[0],
             beta2=self.BETAS[1],
@@ -96,32 +116,36 @@ class Adam(Optimiser):
             maximize=False,
         )
 
-    def _step_rounded(self, *arrays: np.ndarray) -> None:
-        first, second = (1 - beta ** self._steps.item() for beta in self.BETAS)
-        scale = math.sqrt(second)
-        adam_step(*arrays, *self.BETAS, self.lr * scale / first, self.EPSILON * scale)
+    def _step_bfloat16(self, *arrays: np.ndarray) -> None:
+        correction1, correction2 = (1 - beta ** self._steps.item() for beta in self.BETAS)
+        scale = math.sqrt(correction2)
+        adam_step(*arrays, *self.BETAS, self.lr * scale / correction1, self.EPSILON * scale)
 
 
 class Sgd(Optimiser):
+    """SGD with momentum and weight decay, as in torch. Its one moment is the velocity."""
+
     def __init__(
         self,
         weights: Weights,
         lr: float,
         momentum: float,
         weight_decay: float,
-        rounded: Collection[str] = (),
+        bfloat16: Collection[str] = (),
     ) -> None:
-        super().__init__(weights, [zeros_like(weights)], rounded)
+        super().__init__(weights, [zeros_like(weights)], bfloat16)
         self.lr, self.momentum, self.weight_decay = lr, momentum, weight_decay
 
-    def forget_momentum(self) -> None:
+    def reset_momentum(self) -> None:
         for velocity in self.moments[0].values():
             velocity.zero_()
 
-    def _step(self, *groups: Any) -> None:
-        weights, gradients, velocities = groups
+    def _step_float32(self, *lists: Any) -> None:
+        weights, gradients, velocities = lists
         torch._fused_sgd_(
-            *(weights, gradients, velocities if self.momentum else []),
+            weights,
+            gradients,
+            velocities if self.momentum else [],
             lr=self.lr,
             momentum=self.momentum,
             weight_decay=self.weight_decay,
@@ -131,7 +155,7 @@ class Sgd(Optimiser):
             is_first_step=False,
         )
 
-    def _step_rounded(self, *arrays: np.ndarray) -> None:
+    def _step_bfloat16(self, *arrays: np.ndarray) -> None:
         sgd_step(*arrays, self.lr, self.momentum, self.weight_decay)
 
 
@@ -139,11 +163,13 @@ def zeros_like(weights: Weights) -> Weights:
     return {name: torch.zeros_like(weight) for name, weight in weights.items()}
 
 
-def moved(weights: Weights, device: torch.device) -> Weights:
+def copy_to(weights: Weights, device: torch.device) -> Weights:
     return {name: weight.to(device, copy=True) for name, weight in weights.items()}
 
 
-def _flat(tensor: Tensor) -> np.ndarray:
-    """The tensor's own memory. NumPy has no bfloat16, so that comes as its bits."""
+def _flat_view(tensor: Tensor) -> np.ndarray:
+    """The tensor's own memory, flat. NumPy has no bfloat16, so that comes as its bits."""
     flat = tensor.detach().view(-1)
-    return (flat.view(torch.uint16) if flat.dtype == torch.bfloat16 else flat).numpy()
+    if flat.dtype == torch.bfloat16:
+        flat = flat.view(torch.uint16)
+    return flat.numpy()

@@ -1,4 +1,4 @@
-"""A control that learns nothing, so that the shared read-out is 1-NN on raw pixels."""
+"""The control: what the labelled images achieve with no learner."""
 
 from torch import Tensor
 
@@ -6,10 +6,13 @@ from clsweep.learners.base import Learner, State
 
 
 class LabelsOnly(Learner):
+    """Learns nothing, so that the shared read-out is 1-NN on raw pixels. It is from no paper."""
+
     def learn(self, images: Tensor) -> dict[str, float]:
         return {}
 
     def embed(self, images: Tensor) -> Tensor:
+        """(N, C, H, W) to (N, C * H * W)."""
         return images.flatten(1)
 
     def cluster(self, images: Tensor) -> None:

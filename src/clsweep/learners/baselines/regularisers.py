@@ -1,4 +1,4 @@
-"""Two guards against forgetting, for an extractor with one layer on it."""
+"""Two regularisers against forgetting, for an extractor with one layer on it."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,99 +8,110 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from clsweep.learners.devices import cuda_arithmetic
-from clsweep.learners.kiera import layer
 from clsweep.learners.kiera.extractor import Extractor, minibatches
-from clsweep.learners.kiera.layer import Layer
-from clsweep.learners.optimisers import Sgd, Weights, moved, zeros_like
+from clsweep.learners.kiera.layer import Layer, decode, encode
+from clsweep.learners.optimisers import Sgd, Weights, copy_to, zeros_like
 
 DAMPING = 1e-3
-"""The paper's xi for Split MNIST."""
+"""Bounds the importance of a weight that hardly moved: the SI paper's xi for Split MNIST."""
+
+Teacher = tuple[Weights, Weights]
+"""The extractor's weights and the layer's, frozen at the end of a task."""
 
 
 class SynapticSgd(Sgd):
-    """Synaptic Intelligence (Zenke, Poole and Ganguli, 2017).
+    """SGD that adds the penalty of Synaptic Intelligence, importance * (weight - anchor)^2.
 
-    Adds sum of importance * (weight - anchor)^2 to any loss. A weight's importance is how much its
-    moves lowered the loss in earlier tasks, for how far it went.
+    - A weight's anchor is its value at the end of the last task.
+    - Its path integral is how much its moves have lowered the loss in this task.
+    - Its importance is the sum over earlier tasks of path integral / distance moved^2.
+
+    Zenke, Poole and Ganguli, "Continual Learning Through Synaptic Intelligence", ICML 2017.
     """
 
     def __init__(self, weights: Weights, *rest: Any) -> None:
         super().__init__(weights, *rest)
         self.anchor = {name: weight.clone() for name, weight in weights.items()}
-        self.importance, self.path = zeros_like(weights), zeros_like(weights)
+        self.importance = zeros_like(weights)
+        self.path_integral = zeros_like(weights)
 
     def step(self, gradients: Weights) -> None:
         before = {name: self.weights[name].clone() for name in gradients}
-        super().step(
-            {
-                name: g.float()
-                .addcmul(self.importance[name], before[name] - self.anchor[name], value=2)
-                .to(g.dtype)
-                for name, g in gradients.items()
-            }
-        )
+        penalised = {}
         for name, gradient in gradients.items():
-            self.path[name].addcmul_(gradient, before[name].sub_(self.weights[name]))
+            offset = before[name] - self.anchor[name]
+            total = gradient.float().addcmul(self.importance[name], offset, value=2)
+            penalised[name] = total.to(gradient.dtype)
+        super().step(penalised)
+        for name, gradient in gradients.items():
+            self.path_integral[name].addcmul_(gradient, before[name].sub_(self.weights[name]))
 
     def end_task(self, strength: float) -> None:
         for name, weight in self.weights.items():
-            travelled = (weight - self.anchor[name]).square() + DAMPING
-            self.importance[name] += strength * self.path[name].clamp(min=0) / travelled
+            moved = (weight - self.anchor[name]).square() + DAMPING
+            self.importance[name] += strength * self.path_integral[name].clamp(min=0) / moved
             self.anchor[name].copy_(weight)
-            self.path[name].zero_()
+            self.path_integral[name].zero_()
 
     def tensors(self) -> Iterator[Tensor]:
         yield from super().tensors()
-        for group in (self.anchor, self.importance, self.path):
-            yield from group.values()
+        yield from self.penalty_state()
 
-    def synapses(self) -> list[Tensor]:
-        return [
-            tensor
-            for group in (self.anchor, self.importance, self.path)
-            for tensor in group.values()
-        ]
+    def penalty_state(self) -> list[Tensor]:
+        """The anchors, importances and path integrals, each in the shape of its weight."""
+        return [*self.anchor.values(), *self.importance.values(), *self.path_integral.values()]
 
 
-def reconstruct(extractor: Extractor, outer: Weights, inner: Weights, images: Tensor) -> Tensor:
-    """Down through the extractor and the layer, with these weights for each, and up again."""
-    features = extractor.network.encode(outer, images).float()
-    return extractor.network.decode(outer, layer.decode(inner, layer.encode(inner, features)))
+def reconstruct(
+    extractor: Extractor, extractor_weights: Weights, layer_weights: Weights, images: Tensor
+) -> Tensor:
+    """Encode `images` (N, C, H, W) through the extractor and the layer, and decode them again."""
+    features = extractor.network.encode(extractor_weights, images).float()
+    features = decode(layer_weights, encode(layer_weights, features))
+    return extractor.network.decode(extractor_weights, features)
 
 
 def distil(
     extractor: Extractor,
-    top: Layer,
-    teachers: list[tuple[Weights, Weights]],
+    layer: Layer,
+    teachers: list[Teacher],
     strength: float,
     images: Tensor,
     epochs: int,
     random: torch.Generator,
 ) -> int:
-    """Learning without Forgetting (Li and Hoiem, 2016). Gives the number of updates.
+    """Keep the reconstructions of `images` (N, C, H, W) near those of each earlier task's network.
 
-    Lowers the cross-entropy between the present reconstruction and that of each earlier task's
-    frozen network. It is linear in its target, so the targets are blended once beforehand.
+    The loss is the cross-entropy to each teacher's reconstruction. That is linear in its target,
+    so the targets are blended once beforehand. Returns the number of updates.
+
+    Li and Hoiem, "Learning without Forgetting", IEEE TPAMI 40(12), 2018.
     """
     shares = [1 - 1 / (task + 2) for task in range(len(teachers))]
-    optimisers, updates = (extractor.sgd, top.sgd), 0
+    optimisers = (extractor.sgd, layer.sgd)
+    updates = 0
     with cuda_arithmetic(extractor.precision):
         blend = torch.zeros_like(images)
-        for share, (outer, inner) in zip(shares, teachers, strict=True):
-            blend += share * reconstruct(extractor, moved(outer, images.device), inner, images)
+        for share, (extractor_weights, layer_weights) in zip(shares, teachers, strict=True):
+            on_device = copy_to(extractor_weights, images.device)
+            blend += share * reconstruct(extractor, on_device, layer_weights, images)
         pairs = torch.stack([images, (blend / sum(shares)).clamp(0, 1)], dim=1)
         for sgd in optimisers:
-            sgd.forget_momentum()
+            sgd.reset_momentum()
         for _ in range(epochs):
-            for pair in minibatches(pairs, extractor.settings.minibatch, random):
-                output = reconstruct(extractor, extractor.sgd.working, top.sgd.working, pair[:, 0])
+            for minibatch in minibatches(pairs, extractor.settings.minibatch, random):
+                inputs, targets = minibatch.unbind(1)
+                output = reconstruct(extractor, extractor.sgd.working, layer.sgd.working, inputs)
                 # A diverged network is caught by its reconstruction error, and must not crash here.
-                loss = (
-                    strength * sum(shares) * F.binary_cross_entropy(output.nan_to_num(), pair[:, 1])
-                )
-                weights = [weight for sgd in optimisers for weight in sgd.working.values()]
-                gradients = iter(torch.autograd.grad(loss, weights))
-                for sgd in optimisers:
-                    sgd.step({name: next(gradients) for name in sgd.working})
+                error = F.binary_cross_entropy(output.nan_to_num(), targets)
+                _minimise_jointly(optimisers, strength * sum(shares) * error)
                 updates += 1
     return updates
+
+
+def _minimise_jointly(optimisers: tuple[Sgd, ...], loss: Tensor) -> None:
+    """One step of each optimiser, from one backward pass through the scalar `loss`."""
+    weights = [weight for sgd in optimisers for weight in sgd.working.values()]
+    gradients = iter(torch.autograd.grad(loss, weights))
+    for sgd in optimisers:
+        sgd.step({name: next(gradients) for name in sgd.working})

@@ -7,12 +7,20 @@ from torch import Tensor
 from clsweep.learners.base import Shape, State
 from clsweep.learners.curl.settings import CurlSettings
 
-PAPER_SHAPE, PAPER_THRESHOLD = (1, 28, 28), -200.0
+PAPER_THRESHOLD = -200.0
+"""The paper's c_new: the ELBO, in nats, under which an image is poorly modelled."""
+PAPER_SHAPE = (1, 28, 28)
+"""The images that it suits. Others get the adaptive threshold, which is ours."""
 WINDOW = 10
+"""Minibatches that set the adaptive threshold, and also minibatches by which they lag."""
+SHIFT_ONE_IN = 10
+"""The stream has shifted when one image in this many is unusually bad."""
+SHIFT_MIN_IMAGES = 3
+"""The fewest such images, so that one outlier in a small minibatch is no shift."""
 
 
 class PoorImages:
-    """Collects the real images that the model explains badly: the paper's D_new."""
+    """The buffer of real images that the model explains badly: the paper's D_new."""
 
     def __init__(self, settings: CurlSettings, shape: Shape) -> None:
         self.settings = settings
@@ -20,37 +28,53 @@ class PoorImages:
         if self.threshold is None and shape == PAPER_SHAPE:
             self.threshold = PAPER_THRESHOLD
         self.wait = settings.expansion_wait
+        """Minibatches still to pass before images are collected."""
         self.worst: list[float] = []
+        """The lowest ELBO of each recent minibatch, oldest first."""
         self.images: list[Tensor] = []
 
     def __len__(self) -> int:
         return sum(map(len, self.images))
 
     def observe(self, x: Tensor, elbo: np.ndarray) -> tuple[Tensor, ...]:
-        """Note a real minibatch. Once there are enough, give the poor images in minibatches."""
-        threshold = self.threshold or self._adapt(elbo)
+        """Collect the poor images of a real minibatch `x` (N, P), given each one's `elbo` (N,).
+
+        Returns nothing until the buffer is full. Then it is emptied, and the newest images are
+        returned as whole minibatches, each (at most N, P), to fit a new component to.
+        """
+        threshold = self.threshold
+        if threshold is None:
+            threshold = self._adaptive_threshold(elbo)
         if self.wait:
             self.wait -= 1
             return ()
-        if (poor := elbo < threshold).any():
-            self.images.append(x[torch.from_numpy(np.flatnonzero(poor))])
+        poor = np.flatnonzero(elbo < threshold)
+        if len(poor):
+            self.images.append(x[torch.from_numpy(poor)])
         if len(self) < self.settings.expansion_buffer:
             return ()
-        images, size = torch.cat(self.images), min(len(x), len(self))
-        self.images, self.wait = [], self.settings.expansion_wait
+        images = torch.cat(self.images)
+        self.images = []
+        self.wait = self.settings.expansion_wait
+        size = min(len(x), len(images))
         return images[len(images) % size :].split(size)
 
-    def _adapt(self, elbo: np.ndarray) -> float:
-        """A threshold for any scale of ELBO, from the worst image of each minibatch 11 to 20 ago.
+    def _adaptive_threshold(self, elbo: np.ndarray) -> float:
+        """A threshold that suits any scale of ELBO, and so any size of image.
 
-        While the stream is steady it is the lowest of those, which one minibatch in ten falls
-        under. When a tenth of the images are under their median, the stream has changed, and for
-        the ten minibatches that it takes to show in the window, that is the threshold.
+        Take the lowest ELBO of each of the minibatches 11 to 20 before this one.
+
+        - Normally the threshold is the lowest of those ten, which few images fall under.
+        - If a tenth of this minibatch is under their median, the stream has shifted, and the
+          threshold is that median. This lasts until the shift reaches those ten minibatches.
         """
-        past = self.worst[:-WINDOW] or [-np.inf]
-        self.worst = [*self.worst[1 - 2 * WINDOW :], float(elbo.min())]
-        usual = float(np.median(past))
-        return usual if (elbo < usual).sum() >= max(3, len(elbo) / 10) else min(past)
+        past = self.worst[:-WINDOW]
+        self.worst = [*self.worst, float(elbo.min())][-2 * WINDOW :]
+        if not past:
+            return -np.inf
+        median = float(np.median(past))
+        has_shifted = (elbo < median).sum() >= max(SHIFT_MIN_IMAGES, len(elbo) / SHIFT_ONE_IN)
+        return median if has_shifted else min(past)
 
     def state_dict(self) -> State:
         return {"wait": self.wait, "worst": self.worst, "images": self.images}

@@ -1,4 +1,4 @@
-"""CURL's training procedure."""
+"""CURL's training procedure. The letters in the shapes are those of `model`."""
 
 import math
 import zlib
@@ -14,12 +14,27 @@ from clsweep.learners.curl.expansion import PoorImages
 from clsweep.learners.curl.replay import Replay
 from clsweep.learners.curl.settings import CurlSettings
 from clsweep.learners.devices import Graphs, choose_precision, to_host
-from clsweep.learners.optimisers import Adam, Weights, moved
+from clsweep.learners.optimisers import Adam, Weights, copy_to
 
-SAMPLES_SHOWN, COMPONENTS_SHOWN = 8, 64
+SAMPLES_SHOWN = 8
+"""Rows in the report's picture."""
+COMPONENTS_SHOWN = 64
+"""The most columns in it."""
 
 
 class Curl(Learner):
+    """A VAE whose prior is a growing mixture of Gaussians, and which replays its own samples.
+
+    For each real minibatch:
+
+    1. Take a step on the ELBO (equation 3), or on equation 4 if there are labels.
+    2. If there is a snapshot, take a step on a minibatch generated from it.
+    3. Collect the poorly modelled images. When there are enough, add a component for them.
+
+    Rao, Visin, Rusu, Teh, Pascanu and Hadsell, "Continual Unsupervised Representation Learning",
+    NeurIPS 2019.
+    """
+
     Settings = CurlSettings
     settings: CurlSettings
 
@@ -29,19 +44,21 @@ class Curl(Learner):
         self.binarised = settings.binarised(shape)
         self.updates = 0
         self.usage = np.zeros(0 if settings.supervised else settings.components)
-        """Each component's posterior mass, summed over all real images."""
+        """Each component's posterior mass, summed over all real images: (K,)."""
         self.classes: list[int] = []
         """The class of each component, when supervised."""
-        self.poor = PoorImages(settings, shape)
+        self.poor_images = PoorImages(settings, shape)
         self.replay = Replay(settings, seed, device, self.precision)
         random = self.generator("weights")
-        weights = model.initial_weights(settings, math.prod(shape), len(self.usage), random)
-        self._adopt(moved(weights, device))
+        weights = model.initial_weights(settings, math.prod(shape), self.components, random)
+        self._set_weights(copy_to(weights, device))
 
-    def _adopt(self, weights: Weights, moments: Sequence[Weights] | None = None) -> None:
-        large = [name for name in weights if name.startswith(("encoder", "decoder", "z."))]
-        rounded = large if self.precision == "bfloat16" else []
-        self.adam = Adam(weights, self.settings.lr, rounded, moments, self.updates)
+    def _set_weights(self, weights: Weights, moments: Sequence[Weights] | None = None) -> None:
+        """The optimiser and the CUDA graphs are tied to their tensors, so both are made anew."""
+        bfloat16 = []
+        if self.precision == "bfloat16":  # Only the large layers gain from it.
+            bfloat16 = [name for name in weights if name.startswith(("encoder", "decoder", "z."))]
+        self.adam = Adam(weights, self.settings.lr, bfloat16, moments, self.updates)
         self.graphs = Graphs(self.adam.tensors, self.precision)
 
     @property
@@ -54,25 +71,28 @@ class Curl(Learner):
         self.replay.begin_task(batches)
 
     def learn(self, images: Tensor) -> dict[str, float]:
+        """Learn (N, C, H, W). Returns the mean ELBO and each component's share of the batch."""
         return self._learn(images, None)
 
     def learn_labelled(self, images: Tensor, labels: Tensor) -> dict[str, float]:
+        """Like `learn`, with `labels` (N,) deciding the components."""
         return self._learn(images, labels)
 
     def _learn(self, images: Tensor, labels: Tensor | None) -> dict[str, float]:
-        if self.settings.replay == "fixed" and self.replay.period_begins():
+        if self.settings.replay == "fixed" and self.replay.count_batch():
             self.replay.take_snapshot(self.adam.working, self.usage)
         y = None if labels is None else self._components_of(labels.tolist())
-        x, before = self._pixels(images), self.usage.copy()
-        elbos = [
-            self._learn_minibatch(x[rows], None if y is None else y[rows])
-            for rows in self._minibatches(len(x))
-        ]
-        use = self.usage - np.pad(before, (0, self.components - len(before)))
+        x = self._pixels(images)
+        usage_before = self.usage.copy()
+        elbos = []
+        for rows in self._minibatches(len(x)):
+            elbos.append(self._learn_minibatch(x[rows], None if y is None else y[rows]))
+        use = self.usage - np.pad(usage_before, (0, self.components - len(usage_before)))
         shares = {f"use/{k}": share for k, share in enumerate((use / use.sum()).tolist())}
         return {"elbo": sum(elbos) / len(elbos)} | shares
 
     def _minibatches(self, count: int) -> Iterator[slice | Tensor]:
+        """The rows of each minibatch of a batch of `count` images, over all epochs."""
         for _ in range(self.settings.epochs):
             if count <= self.settings.minibatch:
                 yield slice(None)
@@ -81,23 +101,28 @@ class Curl(Learner):
                 yield from order.to(self.device).split(self.settings.minibatch)
 
     def _learn_minibatch(self, x: Tensor, y: Tensor | None) -> float:
+        """Learn real images `x` (N, P), with components `y` (N,) if known. Returns the ELBO."""
         settings = self.settings
-        pending = to_host(self._update(x, y))
+        wait_for_result = to_host(self._update(x, y))
         # The generated update is queued before the real one's result is read, so a GPU never idles.
         if self.replay.snapshot:
-            generated, sources = self.replay.draw(len(x), self.binarised != "none")
+            generated_x, generated_y = self.replay.draw(len(x), self.binarised != "none")
             constrained = settings.supervised or settings.replay_loss == "smgr"
-            self._update(generated, sources if constrained else None)
-        result = pending()
+            self._update(generated_x, generated_y if constrained else None)
+        result = wait_for_result()
         elbo, q = result[:, 0], result[:, 1:]
         self.usage += q.sum(0)
-        may_expand = settings.expansion and y is None and self.components < settings.max_components
-        if may_expand and (poor := self.poor.observe(x, elbo)):
-            self._expand(poor)
+        if settings.expansion and y is None and self.components < settings.max_components:
+            poor = self.poor_images.observe(x, elbo)
+            if poor:
+                self._expand(poor)
         return float(elbo.mean())
 
     def _update(self, x: Tensor, y: Tensor | None, heads_only: bool = False) -> Tensor:
-        """One step, on equation 4 if `y` is given and else on 3. Gives each ELBO and q(y|x)."""
+        """One step on `x` (N, P): on equation 4 if `y` (N,) is given, and else on equation 3.
+
+        Returns (N, 1 + K), as does each step below: an image's ELBO, then its q(y|x).
+        """
         random = self.generator("noise", self.updates, device=self.device)
         self.updates += 1
 
@@ -110,95 +135,124 @@ class Curl(Learner):
         if self.settings.exact or x.is_cuda or self.components <= sparse.DECODES:
             return self.graphs.run(self._dense_step, x, noise(len(x), self.components))
         offset = torch.rand((), generator=random).item()
-        estimate, steady, q = sparse.sparse_elbo(
-            self.adam.working, x, noise(sparse.DECODES * len(x)), offset
-        )
-        self.adam.minimise(-estimate.mean())
-        return _report(steady, q)
+        return self._sparse_step(x, noise(sparse.DECODES * len(x)), offset)
 
     def _dense_step(self, x: Tensor, noise: Tensor) -> Tensor:
+        """Equation 3, decoding every component. `noise` is (N, K, Z)."""
         elbo, q = model.elbo(self.adam.working, x, noise)
         self.adam.minimise(-elbo.mean())
-        return _report(elbo, q)
+        return _join(elbo, q)
+
+    def _sparse_step(self, x: Tensor, noise: Tensor, offset: float) -> Tensor:
+        """Equation 3, decoding a sample of the components. `noise` is (DECODES * N, Z)."""
+        estimate, certain_part, q = sparse.sparse_elbo(self.adam.working, x, noise, offset)
+        self.adam.minimise(-estimate.mean())
+        return _join(certain_part, q)
 
     def _constrained_step(
         self, x: Tensor, y: Tensor, noise: Tensor, names: Sequence[str] | None = None
     ) -> Tensor:
+        """Equation 4, moving the named weights or else all. `noise` is (N, Z)."""
         elbo, q = model.constrained_elbo(self.adam.working, x, y, noise)
         self.adam.minimise(-elbo.mean(), names)
-        return _report(elbo, q)
+        return _join(elbo, q)
 
     def _heads_step(self, x: Tensor, y: Tensor, noise: Tensor) -> Tensor:
+        """A method of its own, since `Graphs` tells steps apart by their names."""
         return self._constrained_step(x, y, noise, model.HEADS)
 
+    # Growing
+
     def _expand(self, poor: Sequence[Tensor]) -> None:
-        """Equation 5: copy the component that best explains the poor images, and fit the copy."""
+        """Equation 5: copy the component that best explains the poor images, and fit the copy.
+
+        `poor` holds minibatches of one size, (N, P).
+        """
         if self.settings.replay == "dynamic":
             self.replay.take_snapshot(self.adam.working, self.usage)
         weights = self.adam.weights
-        parent = model.categorise(weights, torch.cat(list(poor)))[0].exp().sum(0).argmax()
+        log_q, _ = model.encode(weights, torch.cat(list(poor)))
+        parent = log_q.exp().sum(0).argmax()
         self._add_component({name: weights[name][parent][None] for name in model.PER_COMPONENT})
         y = torch.full((len(poor[0]),), self.components - 1, device=self.device)
-        for x in list(poor) * self.settings.expansion_passes:
-            self._update(x, y, heads_only=True)
+        for _ in range(self.settings.expansion_passes):
+            for x in poor:
+                self._update(x, y, heads_only=True)
 
     def _add_component(self, new: Weights) -> None:
-        def extend(group: Weights, scale: float) -> Weights:
-            return group | {name: torch.cat([group[name], scale * new[name]]) for name in new}
+        """Append one slice, (1, ...), to each per-component weight. Its moments start at 0."""
 
+        def extended(group: Weights, slices: Weights) -> Weights:
+            return group | {name: torch.cat([group[name], slices[name]]) for name in slices}
+
+        zeros = {name: 0 * weight for name, weight in new.items()}
+        moments = [extended(moment, zeros) for moment in self.adam.moments]
         self.usage = np.append(self.usage, 0)
-        self._adopt(extend(self.adam.weights, 1), [extend(old, 0) for old in self.adam.moments])
+        self._set_weights(extended(self.adam.weights, new), moments)
 
     def _components_of(self, labels: list[int]) -> Tensor:
+        """The component of each label, (N,). A class not seen before gets a new one."""
         for label in sorted(set(labels) - set(self.classes)):
-            fresh = model.fresh_components(self.settings, 1, self.generator("class", label))
-            self._add_component(moved(fresh, self.device))
+            new = model.initial_components(self.settings, 1, self.generator("class", label))
+            self._add_component(copy_to(new, self.device))
             self.classes.append(label)
         y = torch.tensor([self.classes.index(label) for label in labels])
         return y.to(self.device, non_blocking=True)
 
-    def _pixels(self, images: Tensor) -> Tensor:
-        return images.flatten(1).round() if self.binarised == "all" else images.flatten(1)
-
     # Reading
+
+    def _pixels(self, images: Tensor) -> Tensor:
+        """(N, C, H, W) to (N, P), as the model takes them."""
+        x = images.flatten(1)
+        return x.round() if self.binarised == "all" else x
 
     @torch.no_grad()
     def _log_q(self, images: Tensor) -> Tensor:
-        return model.categorise(self.adam.working, self._pixels(images))[0]
+        """log q(y|x): (N, C, H, W) to (N, K)."""
+        log_q, _ = model.encode(self.adam.working, self._pixels(images))
+        return log_q
 
     def cluster(self, images: Tensor) -> Tensor:
+        """The likeliest component: (N, C, H, W) to (N,)."""
         return self._log_q(images).argmax(1)
 
     @torch.no_grad()
     def embed(self, images: Tensor) -> Tensor:
+        """The latent vector, as the `embedding` setting says: (N, C, H, W) to (N, Z)."""
         log_q, posteriors = model.infer(self.adam.working, self._pixels(images))
-        each = torch.arange(len(images), device=self.device)
+        rows = torch.arange(len(images), device=self.device)
         if self.settings.embedding == "mean":
-            return model.mean_and_variance(posteriors[each, log_q.argmax(1)].float())[0]
+            mean, _ = model.mean_and_variance(posteriors[rows, log_q.argmax(1)].float())
+            return mean
         # Noise that came from the position alone would be shared by training and test images.
         content = zlib.crc32(images.cpu().numpy().tobytes())
         random = self.generator("embedding", self.updates, content, device=self.device)
-        y = (log_q - torch.empty_like(log_q).exponential_(generator=random).log()).argmax(1)
-        mean, variance = model.mean_and_variance(posteriors[each, y].float())
+        gumbel = -torch.empty_like(log_q).exponential_(generator=random).log()
+        y = (log_q + gumbel).argmax(1)  # The Gumbel-max trick: a draw from q(y|x).
+        mean, variance = model.mean_and_variance(posteriors[rows, y].float())
         return model.sample(mean, variance, torch.empty_like(mean).normal_(generator=random))
 
     def class_scores(self, images: Tensor, labelled: Tensor, labels: Tensor) -> Tensor | None:
+        """If supervised, log q(y|x) by class: (N, C, H, W) to (N, labels.max() + 1).
+
+        The labelled images go unused. A class without a component scores -inf.
+        """
         if not self.settings.supervised:
             return None
-        width = int(labels.max()) + 1
-        scores = images.new_full((len(images), max(width, max(self.classes) + 1)), -math.inf)
+        asked, learnt = int(labels.max()) + 1, max(self.classes) + 1
+        scores = images.new_full((len(images), max(asked, learnt)), -math.inf)
         scores[:, self.classes] = self._log_q(images)
-        return scores[:, :width]
+        return scores[:, :asked]
 
     def sizes(self) -> dict[str, float]:
         return {
             "clusters": self.components,
             "updates": self.updates,
-            "stored_images": len(self.poor),
+            "stored_images": len(self.poor_images),
         }
 
     def pictures(self) -> dict[str, Tensor]:
-        """One column for each of the most used components."""
+        """One column of samples for each of the most used components."""
         shown = np.sort(np.argsort(-self.usage, kind="stable")[:COMPONENTS_SHOWN])
         y = torch.from_numpy(shown).repeat(SAMPLES_SHOWN)
         noise = torch.randn(len(y), self.settings.latent, generator=self.generator("picture"))
@@ -208,8 +262,9 @@ class Curl(Learner):
     def notes(self) -> list[str]:
         settings = self.settings
         grows = settings.expansion and not settings.supervised
-        full = grows and self.components >= settings.max_components
-        return [f"reached max_components ({settings.max_components})"] if full else []
+        if grows and self.components >= settings.max_components:
+            return [f"reached max_components ({settings.max_components})"]
+        return []
 
     # Saving
 
@@ -220,18 +275,19 @@ class Curl(Learner):
             "updates": self.updates,
             "usage": self.usage.tolist(),
             "classes": self.classes,
-            "poor": self.poor.state_dict(),
+            "poor": self.poor_images.state_dict(),
             "replay": self.replay.state_dict(),
         }
 
     def load_state_dict(self, state: State) -> None:
         self.updates, self.classes = state["updates"], state["classes"]
         self.usage = np.array(state["usage"])
-        moments = [moved(moment, self.device) for moment in state["moments"]]
-        self._adopt(moved(state["weights"], self.device), moments)
-        self.poor.load_state_dict(state["poor"], self.device)
+        moments = [copy_to(moment, self.device) for moment in state["moments"]]
+        self._set_weights(copy_to(state["weights"], self.device), moments)
+        self.poor_images.load_state_dict(state["poor"], self.device)
         self.replay.load_state_dict(state["replay"], like=self.adam.working)
 
 
-def _report(elbo: Tensor, q: Tensor) -> Tensor:
+def _join(elbo: Tensor, q: Tensor) -> Tensor:
+    """(N,) and (N, K) to (N, 1 + K), so that one copy brings both from a GPU."""
     return torch.cat([elbo.detach()[:, None], q.detach()], dim=1)

@@ -1,7 +1,9 @@
 """CURL's networks and losses (section 2 of the paper), as functions of named weights.
 
-x is an image as a row of pixels, y its component and z its latent vector. A Gaussian is a row
-that holds its means and then the numbers whose softplus are its variances.
+- x is an image, as a row of P pixels. There are N of them.
+- y is its component, one of K.
+- z is its latent vector, of Z numbers.
+- A Gaussian is a row of 2Z numbers: the means, then the variances before their softplus.
 """
 
 import math
@@ -18,6 +20,7 @@ from clsweep.learners.optimisers import Weights
 PER_COMPONENT = ("y.weight", "y.bias", "z.weight", "z.bias", "prior.weight")
 """The weights with one slice for each component along their first axis."""
 HEADS = (*PER_COMPONENT, "prior.bias")
+"""The weights that train while a new component is fitted, as in the authors' program."""
 PRIOR_FAN_IN = 30
 """The authors' prior is a linear layer on a one-hot vector of this size."""
 
@@ -25,16 +28,18 @@ PRIOR_FAN_IN = 30
 def initial_weights(
     settings: CurlSettings, pixels: int, components: int, random: torch.Generator
 ) -> Weights:
-    encoder, decoder = (pixels, *settings.encoder), (settings.latent, *settings.decoder, pixels)
+    encoder = (pixels, *settings.encoder)
+    decoder = (settings.latent, *settings.decoder, pixels)
     weights = {"prior.bias": torch.zeros(2 * settings.latent)}
     for network, widths in (("encoder", encoder), ("decoder", decoder)):
         for depth, (inputs, outputs) in enumerate(pairwise(widths)):
             weights[f"{network}.{depth}.weight"] = _normal((outputs, inputs), inputs, random)
             weights[f"{network}.{depth}.bias"] = torch.zeros(outputs)
-    return weights | fresh_components(settings, components, random)
+    return weights | initial_components(settings, components, random)
 
 
-def fresh_components(settings: CurlSettings, count: int, random: torch.Generator) -> Weights:
+def initial_components(settings: CurlSettings, count: int, random: torch.Generator) -> Weights:
+    """The weights in PER_COMPONENT, for `count` new components."""
     hidden, gaussian = settings.encoder[-1], 2 * settings.latent
     return {
         "y.weight": _normal((count, hidden), hidden, random),
@@ -46,29 +51,32 @@ def fresh_components(settings: CurlSettings, count: int, random: torch.Generator
 
 
 def _normal(shape: tuple[int, ...], fan_in: int, random: torch.Generator) -> Tensor:
+    """The authors' initialisation: a normal cut off at two deviations, over sqrt(fan_in)."""
     return torch.nn.init.trunc_normal_(torch.empty(shape), generator=random) / math.sqrt(fan_in)
 
 
-def _perceptron(w: Weights, network: str, rows: Tensor) -> Tensor:
-    """A ReLU follows every layer but the last."""
+def _mlp(w: Weights, network: str, rows: Tensor) -> Tensor:
+    """The encoder or the decoder, with a ReLU between layers: (N, inputs) to (N, outputs)."""
+    rows = rows.to(w[f"{network}.0.weight"].dtype)
     depth = 0
-    while (weight := w.get(f"{network}.{depth}.weight")) is not None:
-        inputs = rows.relu_() if depth else rows.to(weight.dtype)
-        rows = F.linear(inputs, weight, w[f"{network}.{depth}.bias"])
+    while f"{network}.{depth}.weight" in w:
+        if depth > 0:
+            rows = rows.relu_()
+        rows = F.linear(rows, w[f"{network}.{depth}.weight"], w[f"{network}.{depth}.bias"])
         depth += 1
     return rows
 
 
-def categorise(w: Weights, x: Tensor) -> tuple[Tensor, Tensor]:
-    """log q(y|x) as (N, K), and the shared representation."""
-    hidden = _perceptron(w, "encoder", x).relu_()
+def encode(w: Weights, x: Tensor) -> tuple[Tensor, Tensor]:
+    """(N, P) to log q(y|x) as (N, K), and the shared representation as (N, hidden)."""
+    hidden = _mlp(w, "encoder", x).relu_()
     logits = F.linear(hidden.to(w["y.weight"].dtype), w["y.weight"], w["y.bias"])
     return logits.log_softmax(1), hidden
 
 
 def infer(w: Weights, x: Tensor) -> tuple[Tensor, Tensor]:
-    """log q(y|x) as (N, K), and the Gaussians q(z|x, y) as (N, K, 2Z)."""
-    log_q, hidden = categorise(w, x)
+    """(N, P) to log q(y|x) as (N, K), and the Gaussians q(z|x, y) as (N, K, 2Z)."""
+    log_q, hidden = encode(w, x)
     heads = F.linear(hidden, w["z.weight"].flatten(0, 1), w["z.bias"].flatten())
     return log_q, heads.unflatten(1, w["z.bias"].shape)
 
@@ -79,22 +87,30 @@ def priors(w: Weights) -> Tensor:
 
 
 def mean_and_variance(gaussian: Tensor) -> tuple[Tensor, Tensor]:
-    mean, spread = gaussian.chunk(2, dim=-1)
-    return mean, F.softplus(spread)
+    """(..., 2Z) to two of (..., Z)."""
+    mean, raw_variance = gaussian.chunk(2, dim=-1)
+    return mean, F.softplus(raw_variance)
 
 
 def sample(mean: Tensor, variance: Tensor, noise: Tensor) -> Tensor:
+    """The reparameterised draw, from standard normal `noise`. All are (..., Z)."""
     return torch.addcmul(mean, variance.sqrt(), noise)
 
 
 def generate(w: Weights, y: Tensor, noise: Tensor) -> Tensor:
-    """Equation 6: the mean of p(x|z) for z drawn from p(z|y)."""
+    """Equation 6: the mean of p(x|z) for z drawn from p(z|y).
+
+    `y` (N,) and `noise` (N, Z) to (N, P).
+    """
     z = sample(*mean_and_variance(priors(w)[y]), noise)
-    return _perceptron(w, "decoder", z).float().sigmoid()
+    return _mlp(w, "decoder", z).float().sigmoid()
 
 
 class _Bernoulli(torch.autograd.Function):
-    """log p(x|logits), summed over pixels. Autograd would pass over them three times as often."""
+    """log p(x|z) = sum over pixels of x * logit - softplus(logit): (..., P) to (...).
+
+    The gradient is written out, since autograd would pass over the pixels three times as often.
+    """
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, x: Tensor) -> Tensor:
@@ -103,8 +119,11 @@ class _Bernoulli(torch.autograd.Function):
         ctx.save_for_backward(x - mean)
         if x.is_cuda:
             softplus = F.softplus(logits)
-        else:  # On a CPU torch's softplus takes four times as long as all of this.
-            softplus = logits.relu().sub_(mean.sub_(0.5).abs_().add_(0.5).log_())
+        else:
+            # softplus(l) = relu(l) - log sigmoid(|l|), and sigmoid(|l|) = 0.5 + |sigmoid(l) - 0.5|.
+            # On a CPU torch's softplus takes four times as long as all of this.
+            sigmoid_of_abs = mean.sub_(0.5).abs_().add_(0.5)
+            softplus = logits.relu().sub_(sigmoid_of_abs.log_())
         return -softplus.addcmul_(logits, x, value=-1).sum(-1)
 
     @staticmethod
@@ -115,23 +134,28 @@ class _Bernoulli(torch.autograd.Function):
 def component_elbo(
     w: Weights, x: Tensor, posterior: Tensor, prior: Tensor, noise: Tensor
 ) -> Tensor:
-    """The bracket of equation 3: log p(x|z) - KL(q(z|x, y) || p(z|y)), for one draw of z."""
+    """The bracket of equation 3: log p(x|z) - KL(q(z|x, y) || p(z|y)), for one draw of z.
+
+    `posterior` (..., 2Z) and `noise` (..., Z) to (...). `x` (..., P) and `prior` (..., 2Z) are
+    broadcast to them.
+    """
     mean, variance = mean_and_variance(posterior.to(prior.dtype))
     prior_mean, prior_variance = mean_and_variance(prior)
     ratio = variance / prior_variance
-    kl = (ratio - ratio.log() + (mean - prior_mean).square() / prior_variance).sum(-1)
+    kl_terms = ratio - ratio.log() + (mean - prior_mean).square() / prior_variance
+    kl = (kl_terms.sum(-1) - mean.shape[-1]) / 2
     z = sample(mean, variance, noise)
-    logits = _perceptron(w, "decoder", z.flatten(0, -2)).unflatten(0, z.shape[:-1])
-    return _Bernoulli.apply(logits, x) - (kl - z.shape[-1]) / 2
+    logits = _mlp(w, "decoder", z.flatten(0, -2)).unflatten(0, z.shape[:-1])
+    return _Bernoulli.apply(logits, x) - kl
 
 
 def categorical_kl(log_q: Tensor, q: Tensor) -> Tensor:
-    """KL(q(y|x) || p(y)), with p(y) uniform."""
+    """KL(q(y|x) || p(y)), with p(y) uniform: (N, K) to (N,)."""
     return (q * log_q).sum(1) + math.log(q.shape[1])
 
 
 def elbo(w: Weights, x: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """Equation 3 for each image, and q(y|x). `noise` is (N, K, Z)."""
+    """Equation 3: `x` (N, P) and `noise` (N, K, Z) to the ELBO (N,) and q(y|x) (N, K)."""
     log_q, posteriors = infer(w, x)
     q = log_q.exp()
     by_component = component_elbo(w, x[:, None], posteriors, priors(w), noise)
@@ -139,10 +163,10 @@ def elbo(w: Weights, x: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def constrained_elbo(w: Weights, x: Tensor, y: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """Equation 4 for each image, and q(y|x). `noise` is (N, Z)."""
+    """Equation 4: `x` (N, P), `y` (N,) and `noise` (N, Z) to the bound (N,) and q(y|x) (N, K)."""
     log_q, posteriors = infer(w, x)
     # Products with a one-hot matrix, unlike indexing, have repeatable gradients on CUDA.
-    chosen = (y[:, None] == torch.arange(log_q.shape[1], device=y.device)).to(log_q.dtype)
-    posterior = (chosen[:, :, None] * posteriors).sum(1)
-    own = component_elbo(w, x, posterior, chosen @ priors(w), noise)
-    return own + (chosen * log_q).sum(1), log_q.exp()
+    one_hot = (y[:, None] == torch.arange(log_q.shape[1], device=y.device)).to(log_q.dtype)
+    posterior = (one_hot[:, :, None] * posteriors).sum(1)
+    bracket = component_elbo(w, x, posterior, one_hot @ priors(w), noise)
+    return bracket + (one_hot * log_q).sum(1), log_q.exp()

@@ -1,6 +1,7 @@
 """Mixture generative replay (section 2.4)."""
 
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,67 +11,89 @@ from clsweep.learners.base import State, seeded
 from clsweep.learners.curl import model
 from clsweep.learners.curl.settings import CurlSettings
 from clsweep.learners.devices import cuda_arithmetic
-from clsweep.learners.optimisers import Weights, moved
+from clsweep.learners.optimisers import Weights, copy_to
 from clsweep.randomness import generator
 
 BLOCK = 16
 """Minibatches generated at a time, which costs less than one by one."""
 
 
+class _Block(NamedTuple):
+    """Generated minibatches. They follow from the snapshot and the key, so no state holds them."""
+
+    key: tuple[int, int, int]
+    """The snapshot's number, the block's number since then, and the size of a minibatch."""
+    x: Tensor
+    y: Tensor
+
+
 class Replay:
+    """Keeps a snapshot of the decoder and the priors, and generates minibatches from it."""
+
     def __init__(self, settings: CurlSettings, seed: int, device: torch.device, precision: str):
         self.settings, self.seed, self.device, self.precision = settings, seed, device, precision
         self.snapshot: Weights = {}
         self.shares = np.zeros(0)
-        """How often to draw each component."""
-        self.snapshots = self.drawn = 0
-        self.task, self.task_batches, self.batch = -1, 1, 0
+        """How often to draw each component, (K,)."""
+        self.snapshots = 0
+        self.drawn = 0
+        """Minibatches generated since the last snapshot."""
+        self.task = -1
+        self.task_batches = 1
+        self.batch = 0
+        """Stream batches seen of the present task's `task_batches`."""
+        # Exact, so that ten periods of 0.1 end with the task.
         self._period = Fraction(str(settings.replay_period))
-        self._block: tuple[tuple[int, int, int], Tensor, Tensor] | None = None
+        self._block: _Block | None = None
 
     def begin_task(self, batches: int) -> None:
-        self.task, self.task_batches, self.batch = self.task + 1, batches, 0
+        self.task += 1
+        self.task_batches = batches
+        self.batch = 0
 
-    def period_begins(self) -> bool:
-        """Count a stream batch, and tell whether a fixed snapshot is due before it."""
-        now = (self.task * self.task_batches + self.batch) * self._period.denominator
+    def count_batch(self) -> bool:
+        """Count a stream batch, and tell whether a fixed-period snapshot is due before it."""
+        tasks_so_far = self.task + Fraction(self.batch, self.task_batches)
         self.batch += 1
-        return now >= (self.snapshots + 1) * self._period.numerator * self.task_batches
+        return tasks_so_far >= (self.snapshots + 1) * self._period
 
     def take_snapshot(self, weights: Weights, usage: np.ndarray) -> None:
+        """From now on, replay these weights and draw components in proportion to `usage` (K,)."""
         kept = [name for name in weights if name.startswith(("decoder", "prior"))]
         self.snapshot = {name: weights[name].detach().clone() for name in kept}
         self.shares = usage / usage.sum()
-        self.snapshots, self.drawn = self.snapshots + 1, 0
+        self.snapshots += 1
+        self.drawn = 0
 
     def draw(self, size: int, binarise: bool) -> tuple[Tensor, Tensor]:
-        """The next generated minibatch, and its components."""
-        block, place = divmod(self.drawn, BLOCK)
+        """The next generated minibatch, (size, P), and the components that made it, (size,)."""
+        block, minibatch = divmod(self.drawn, BLOCK)
         self.drawn += 1
         key = (self.snapshots, block, size)
-        if not self._block or self._block[0] != key:
-            x, y = self._generate(key, BLOCK * size)
-            self._block = key, x.round_() if binarise else x, y
-        span = slice(place * size, (place + 1) * size)
-        return self._block[1][span], self._block[2][span]
+        if self._block is None or self._block.key != key:
+            self._block = self._generate(key, BLOCK * size, binarise)
+        rows = slice(minibatch * size, (minibatch + 1) * size)
+        return self._block.x[rows], self._block.y[rows]
 
-    def _generate(self, key: tuple[int, ...], count: int) -> tuple[Tensor, Tensor]:
-        drawn = generator(self.seed, "replay y", *key).choice(
-            len(self.shares), count, p=self.shares
-        )
-        y = torch.from_numpy(drawn).to(self.device, non_blocking=True)
-        random = seeded(self.seed, "replay z", *key, device=self.device)
-        noise = torch.randn(count, self.settings.latent, generator=random, device=self.device)
+    def _generate(self, key: tuple[int, int, int], count: int, binarise: bool) -> _Block:
+        random_y = generator(self.seed, "replay y", *key)
+        components = random_y.choice(len(self.shares), count, p=self.shares)
+        y = torch.from_numpy(components).to(self.device, non_blocking=True)
+        random_z = seeded(self.seed, "replay z", *key, device=self.device)
+        noise = torch.randn(count, self.settings.latent, generator=random_z, device=self.device)
         with cuda_arithmetic(self.precision):
-            return model.generate(self.snapshot, y, noise), y
+            x = model.generate(self.snapshot, y, noise)
+        if binarise:
+            x.round_()
+        return _Block(key, x, y)
 
     def state_dict(self) -> State:
         counts = (self.snapshots, self.drawn, self.task, self.task_batches, self.batch)
         return {"snapshot": self.snapshot, "shares": self.shares.tolist(), "counts": counts}
 
     def load_state_dict(self, state: State, like: Weights) -> None:
-        """`like` gives the formats, which differ if the state comes from another device."""
-        snapshot = moved(state["snapshot"], self.device)
+        """`like` gives the dtypes, which differ if the state comes from another device."""
+        snapshot = copy_to(state["snapshot"], self.device)
         self.snapshot = {name: weight.to(like[name].dtype) for name, weight in snapshot.items()}
         self.shares = np.array(state["shares"])
         self.snapshots, self.drawn, self.task, self.task_batches, self.batch = state["counts"]

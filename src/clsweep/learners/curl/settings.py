@@ -63,6 +63,7 @@ class CurlSettings(LearnerSettings):
         return self
 
     def binarised(self, shape: Shape) -> str:
+        """`binarise`, with auto decided."""
         if self.binarise != "auto":
             return self.binarise
         return "all" if shape[0] == 1 else "none"

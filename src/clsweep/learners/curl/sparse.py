@@ -4,8 +4,9 @@ With s(k) the bracket of equation 3 and t the likeliest component,
 
     sum over k of q(k) s(k)  =  s(t) + sum over k != t of q(k) (s(k) - s(t)).
 
-Every s(t) is decoded. Of a minibatch's other (image, component) pairs, as many as there are images
-are drawn, each with a chance in proportion to its q but at most 1, and divided by that chance.
+- Every image's s(t) is decoded.
+- The second sum is importance-sampled over the whole minibatch: N of its (image, component) pairs
+  are drawn, with probabilities in proportion to q but at most 1.
 """
 
 import torch
@@ -16,22 +17,27 @@ from clsweep.learners.kernels.sampling import choose_pairs
 from clsweep.learners.optimisers import Weights
 
 DECODES = 2
-"""Per image. A fixed count also keeps the matrix products at one size."""
+"""Components decoded per image, on average. A fixed count keeps the matrix products at one size."""
 
 
 def sparse_elbo(
     w: Weights, x: Tensor, noise: Tensor, offset: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The estimate, a steady one to judge images by, and q(y|x).
+    """Estimate equation 3 for `x` (N, P), with `noise` (DECODES * N, Z).
 
-    `noise` is (DECODES * N, Z), and `offset` in [0, 1) decides the draw. The steady estimate takes
-    only the pairs that were certain to be drawn, so it does not depend on `offset`.
+    `offset` in [0, 1) decides which pairs are drawn. Returns:
+
+    - the unbiased estimate, (N,), to train on;
+    - an estimate from only the pairs that were certain to be drawn, (N,). Expansion uses this one,
+      so that the luck of the draw cannot make an image poor;
+    - q(y|x), (N, K).
     """
     log_q, posteriors = model.infer(w, x)
-    q, count = log_q.exp(), len(x)
-    *arrays, certain = choose_pairs(q.detach().numpy(), (DECODES - 1) * count, offset)
-    pairs, boost = map(torch.from_numpy, arrays)
-    image, component = pairs // q.shape[1], pairs % q.shape[1]
+    q = log_q.exp()
+    count, components = q.shape
+    chosen, weights, certain = choose_pairs(q.detach().numpy(), (DECODES - 1) * count, offset)
+    pairs, importance = torch.from_numpy(chosen), torch.from_numpy(weights)
+    image, component = pairs // components, pairs % components
     s = model.component_elbo(
         w,
         x.index_select(0, image),
@@ -39,9 +45,12 @@ def sparse_elbo(
         model.priors(w).index_select(0, component),
         noise,
     )
-    others = image[count:]
-    terms = q.flatten().index_select(0, pairs[count:]) * boost
-    terms = terms * (s[count:] - s.index_select(0, others))
-    base = s[:count] - model.categorical_kl(log_q, q)
-    steady = base.detach().index_add(0, others[:certain], terms.detach()[:certain])
-    return base.index_add(0, others, terms), steady, q
+    # The first `count` pairs are the likeliest, in the images' order. The rest were drawn.
+    drawn_image = image[count:]
+    weighted_q = q.flatten().index_select(0, pairs[count:]) * importance
+    corrections = weighted_q * (s[count:] - s.index_select(0, drawn_image))
+    likeliest = s[:count] - model.categorical_kl(log_q, q)
+    certain_part = likeliest.detach().index_add(
+        0, drawn_image[:certain], corrections.detach()[:certain]
+    )
+    return likeliest.index_add(0, drawn_image, corrections), certain_part, q

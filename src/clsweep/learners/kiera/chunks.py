@@ -1,5 +1,6 @@
-"""Regroup a stream's batches, so that their size has no bearing on what is learnt."""
+"""Regroup a stream's batches into chunks, so that their size has no bearing on what is learnt."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,38 +11,49 @@ from clsweep.learners.base import State
 
 
 class Chunk(NamedTuple):
+    """What the paper calls a data batch."""
+
     images: Tensor
+    """(N, C, H, W)."""
     opens_task: bool
     ends_task: bool
 
 
 class Chunks:
-    def __init__(self, size: int) -> None:
-        self.largest = size
-        self.size = self.task_images = self.handed_on = 0
+    """Cuts each task into chunks of `max_size` images, or in two if it is short."""
+
+    def __init__(self, max_size: int) -> None:
+        self.max_size = max_size
+        self.size = 0
+        """Of the present task's chunks. Its last may be smaller."""
+        self.task_images = 0
+        self.images_done = 0
+        """How many of the `task_images` have gone into chunks."""
         self.waiting: list[Tensor] = []
 
     def begin_task(self, images: int) -> None:
-        self.size = min(self.largest, -(-images // 2))
-        self.task_images, self.handed_on = images, 0
+        self.size = min(self.max_size, math.ceil(images / 2))
+        self.task_images = images
+        self.images_done = 0
 
     def add(self, images: Tensor) -> Iterator[Chunk]:
-        """The chunks that these images complete."""
-        if self.handed_on >= self.task_images:
+        """Take a batch (N, C, H, W), and yield the chunks that it completes."""
+        if self.images_done >= self.task_images:
             raise RuntimeError("Call begin_task, with the task's length, before its first batch.")
         self.waiting.append(images)
-        while 0 < (size := min(self.size, self.task_images - self.handed_on)) <= len(self):
+        while self.images_done < self.task_images:
+            size = min(self.size, self.task_images - self.images_done)
+            if sum(map(len, self.waiting)) < size:
+                return
             joined = torch.cat(self.waiting)
             self.waiting = [joined[size:].clone()]
-            self.handed_on += size
-            yield Chunk(joined[:size], self.handed_on == size, self.handed_on == self.task_images)
-
-    def __len__(self) -> int:
-        return sum(map(len, self.waiting))
+            opens_task = self.images_done == 0
+            self.images_done += size
+            yield Chunk(joined[:size], opens_task, ends_task=self.images_done == self.task_images)
 
     def state_dict(self) -> State:
-        return {"waiting": self.waiting, "counts": (self.size, self.task_images, self.handed_on)}
+        return {"waiting": self.waiting, "counts": (self.size, self.task_images, self.images_done)}
 
     def load_state_dict(self, state: State, device: torch.device) -> None:
         self.waiting = [images.to(device) for images in state["waiting"]]
-        self.size, self.task_images, self.handed_on = state["counts"]
+        self.size, self.task_images, self.images_done = state["counts"]

@@ -1,5 +1,6 @@
 """A feature extractor and its training."""
 
+import math
 from collections.abc import Iterator
 
 import torch
@@ -10,16 +11,25 @@ from clsweep.learners.base import Shape, State, seeded
 from clsweep.learners.devices import Graphs, choose_precision, cuda_arithmetic
 from clsweep.learners.kiera import networks
 from clsweep.learners.kiera.settings import AutoencoderSettings
-from clsweep.learners.optimisers import Sgd, moved
+from clsweep.learners.optimisers import Sgd, copy_to
+
+CPU_BATCH = 64
+"""Images encoded at a time on a CPU: as many as stay in cache."""
+GPU_BATCH = 2048
+"""The same on a GPU: enough to keep it busy."""
+IMAGES_SHOWN = 24
+"""The most columns in the report's picture."""
 
 
 def minibatches(rows: Tensor, size: int, random: torch.Generator) -> Iterator[Tensor]:
-    """One pass in random order."""
+    """One pass over `rows` (N, ...) in random order, as (at most size, ...)."""
     order = torch.randperm(len(rows), generator=random).to(rows.device)
     return iter(rows.index_select(0, order).split(size))
 
 
 class Extractor:
+    """One of the `networks`, with its weights and their optimiser."""
+
     def __init__(
         self,
         settings: AutoencoderSettings,
@@ -38,45 +48,51 @@ class Extractor:
         self.load_state_dict({"weights": weights, "updates": 0})
 
     def train(self, images: Tensor, epochs: int) -> float:
-        """Minimise the reconstruction error, and give its mean over the last epoch."""
-        self.sgd.forget_momentum()
+        """Learn to reconstruct `images` (N, C, H, W). Returns the last epoch's mean error."""
+        self.sgd.reset_momentum()
         for _ in range(epochs):
-            self._error.zero_()
+            self._error_sum.zero_()
             random = seeded(self.seed, "extractor order", self.updates)
             for minibatch in minibatches(images, self.settings.minibatch, random):
                 self.graphs.run(self._step, minibatch)
                 self.updates += 1
-        return self._error.item() / len(images)
+        return self._error_sum.item() / len(images)
 
     def _step(self, images: Tensor) -> Tensor:
+        """Learn a minibatch (N, C, H, W), and add its error to the epoch's sum."""
         w = self.sgd.working
         error = F.mse_loss(self.network.decode(w, self.network.encode(w, images)), images)
         self.sgd.minimise(error)
-        return self._error.add_(error.detach(), alpha=len(images))
+        return self._error_sum.add_(error.detach(), alpha=len(images))
 
     def encode(self, images: Tensor) -> Tensor:
-        runs = images.split(2048 if images.is_cuda else 64)  # On a CPU, what stays in cache.
+        """(N, C, H, W) to float32 features, (N, F)."""
+        batches = images.split(GPU_BATCH if images.is_cuda else CPU_BATCH)
         with torch.no_grad(), cuda_arithmetic(self.precision):
-            return torch.cat([self.network.encode(self.sgd.working, run) for run in runs]).float()
+            features = [self.network.encode(self.sgd.working, batch) for batch in batches]
+        return torch.cat(features).float()
 
     def state_dict(self) -> State:
         return {"weights": self.sgd.weights, "updates": self.updates}
 
     def load_state_dict(self, state: State) -> None:
-        s, weights = self.settings, moved(state["weights"], self.device)
-        rounded = list(weights) if self.precision == "bfloat16" else []
-        self.sgd = self.optimiser(weights, s.lr, s.momentum, s.weight_decay, rounded)
+        settings, weights = self.settings, copy_to(state["weights"], self.device)
+        bfloat16 = list(weights) if self.precision == "bfloat16" else []
+        sgd = self.optimiser(
+            weights, settings.lr, settings.momentum, settings.weight_decay, bfloat16
+        )
+        error_sum = torch.zeros((), device=self.device)
+        self.sgd, self._error_sum = sgd, error_sum
         self.updates: int = state["updates"]
-        self._error = error = torch.zeros((), device=self.device)
-        sgd = self.sgd
-        self.graphs = Graphs(lambda: (*sgd.tensors(), error), self.precision)
+        # Not through `self`: a reference cycle would keep the graphs' memory after a trial.
+        self.graphs = Graphs(lambda: (*sgd.tensors(), error_sum), self.precision)
 
 
-def reconstructions(extractor: Extractor, images: Tensor, count: int = 24) -> dict[str, Tensor]:
-    """A picture of some of `images` over what the extractor makes of them."""
+def reconstructions(extractor: Extractor, images: Tensor) -> dict[str, Tensor]:
+    """Some of `images` (N, C, H, W) above their reconstructions, as (2, columns, C, H, W)."""
     if not len(images):
         return {}
-    shown = images[:: -(-len(images) // count)]
+    shown = images[:: math.ceil(len(images) / IMAGES_SHOWN)]
     with torch.no_grad():
         decoded = extractor.network.decode(extractor.sgd.working, extractor.encode(shown))
     return {"images and their reconstructions": torch.stack([shown, decoded])}

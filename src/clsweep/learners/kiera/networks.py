@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -17,8 +18,17 @@ def xavier(shape: tuple[int, ...], random: torch.Generator) -> Tensor:
     return torch.nn.init.xavier_uniform_(torch.empty(shape), generator=random)
 
 
+def _initial_bias(size: int, fan_in: int, random: torch.Generator) -> Tensor:
+    """torch's default for a convolution, which the authors keep."""
+    bound = 1 / math.sqrt(fan_in)
+    return torch.empty(size).uniform_(-bound, bound, generator=random)
+
+
 class Network(ABC):
+    """An autoencoder for images of one shape."""
+
     features: int
+    """F, the length of an encoded image."""
 
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
@@ -27,72 +37,85 @@ class Network(ABC):
     def initial_weights(self, random: torch.Generator) -> Weights: ...
 
     @abstractmethod
-    def encode(self, w: Weights, images: Tensor) -> Tensor: ...
+    def encode(self, w: Weights, images: Tensor) -> Tensor:
+        """(N, C, H, W) to (N, F)."""
 
     @abstractmethod
-    def decode(self, w: Weights, features: Tensor) -> Tensor: ...
+    def decode(self, w: Weights, features: Tensor) -> Tensor:
+        """(N, F) to (N, C, H, W), in [0, 1]."""
 
 
 class Convolutional(Network):
-    """Images are padded with black to a multiple of `shrink`, and cropped again when decoded."""
+    """Each layer of the encoder halves the sides, and each of the decoder doubles them.
+
+    Images are padded with black until their sides divide evenly, and cropped again when decoded.
+    """
 
     channels: tuple[int, ...]
-    kernels: tuple[int, int]
-    """Of the encoder and of the decoder."""
+    """After each layer of the encoder."""
+    down_kernel: int
+    """The side of the encoder's kernels."""
+    up_kernel: int
+    """The side of the decoder's."""
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
         self.depth = len(self.channels)
-        self.shrink = 2**self.depth
-        self.grid = (-(-shape[1] // self.shrink), -(-shape[2] // self.shrink))
+        _, height, width = shape
+        stride = 2**self.depth
+        self.padding = (0, -width % stride, 0, -height % stride)
+        self.grid = (math.ceil(height / stride), math.ceil(width / stride))
+        """The height and width of the innermost maps."""
         self.features = self.channels[-1] * math.prod(self.grid)
 
     def initial_weights(self, random: torch.Generator) -> Weights:
         weights = {}
-        for depth, inner in enumerate(self.channels):
-            outer = (self.shape[0], *self.channels)[depth]
-            for side, kernel, outputs in zip(
-                ("down", "up"), self.kernels, (inner, outer), strict=True
-            ):
-                weights[f"{side}.{depth}"] = xavier((inner, outer, kernel, kernel), random)
-                bound = 1 / math.sqrt(outer * kernel**2)  # torch's default, which the authors keep
-                bias = torch.empty(outputs).uniform_(-bound, bound, generator=random)
-                weights[f"{side}.{depth}.bias"] = bias
+        down, up = self.down_kernel, self.up_kernel
+        for depth, (outer, inner) in enumerate(pairwise((self.shape[0], *self.channels))):
+            weights[f"down.{depth}"] = xavier((inner, outer, down, down), random)
+            weights[f"down.{depth}.bias"] = _initial_bias(inner, outer * down**2, random)
+            weights[f"up.{depth}"] = xavier((inner, outer, up, up), random)
+            weights[f"up.{depth}.bias"] = _initial_bias(outer, outer * up**2, random)
         return weights
 
     def encode(self, w: Weights, images: Tensor) -> Tensor:
-        if any(extra := [-side % self.shrink for side in self.shape[1:]]):
-            images = F.pad(images, (0, extra[1], 0, extra[0]))
-        maps = self.arrange(images)
+        if any(self.padding):
+            images = F.pad(images, self.padding)
+        maps = self.pack(images)
         for depth in range(self.depth):
             maps = self.down(maps, w[f"down.{depth}"], w[f"down.{depth}.bias"])
-        return self.restore(maps, len(images)).flatten(1)
+        return self.unpack(maps, len(images)).flatten(1)
 
     def decode(self, w: Weights, features: Tensor) -> Tensor:
-        maps = self.arrange(features.unflatten(1, (self.channels[-1], *self.grid)))
+        maps = self.pack(features.unflatten(1, (self.channels[-1], *self.grid)))
         for depth in reversed(range(self.depth)):
             maps = self.up(maps, w[f"up.{depth}"], w[f"up.{depth}.bias"])
             maps = maps.relu_() if depth else maps.sigmoid_()
-        return self.restore(maps, len(features))[:, :, : self.shape[1], : self.shape[2]]
+        return self.unpack(maps, len(features))[:, :, : self.shape[1], : self.shape[2]]
 
-    def arrange(self, maps: Tensor) -> Tensor:
+    def pack(self, maps: Tensor) -> Tensor:
         """(N, C, H, W) in the layout in which `down` and `up` are fastest."""
         return maps.contiguous(memory_format=torch.channels_last)
 
-    def restore(self, maps: Tensor, count: int) -> Tensor:
+    def unpack(self, maps: Tensor, count: int) -> Tensor:
+        """Undo `pack`, to (count, C, H, W)."""
         return maps
 
     @abstractmethod
     def down(self, maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        """Halve the sides, ending in a ReLU."""
+        """Packed maps (N, I, H, W) to (N, O, H/2, W/2), after a ReLU. `weight` is (O, I, k, k)."""
 
     @abstractmethod
     def up(self, maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        """Double the sides."""
+        """Packed maps (N, I, H, W) to (N, O, 2H, 2W). `weight` is (I, O, k, k)."""
 
 
 class Pooling(Convolutional):
-    channels, kernels = (16, 4), (3, 2)
+    """The authors' network for MNIST: convolutions, each followed by max-pooling."""
+
+    channels = (16, 4)
+    down_kernel = 3
+    up_kernel = 2
 
     def down(self, maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         return F.max_pool2d(F.conv2d(maps, weight, bias, padding=1), 2).relu_()
@@ -104,10 +127,10 @@ class Pooling(Convolutional):
 class CompiledPooling(Pooling):
     """The same network on CPU kernels of our own."""
 
-    def arrange(self, maps: Tensor) -> Tensor:
+    def pack(self, maps: Tensor) -> Tensor:
         return convolutions.pack(maps)
 
-    def restore(self, maps: Tensor, count: int) -> Tensor:
+    def unpack(self, maps: Tensor, count: int) -> Tensor:
         return convolutions.unpack(maps, count)
 
     def down(self, maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -118,7 +141,11 @@ class CompiledPooling(Pooling):
 
 
 class Strided(Convolutional):
-    channels, kernels = (12, 24, 48), (4, 4)
+    """The authors' network for CIFAR-10: convolutions of stride 2."""
+
+    channels = (12, 24, 48)
+    down_kernel = 4
+    up_kernel = 4
 
     def down(self, maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         return F.conv2d(maps, weight, bias, stride=2, padding=1).relu_()
@@ -128,14 +155,14 @@ class Strided(Convolutional):
 
 
 class Dense(Network):
-    """Fully connected, with the decoder's weights tied to the encoder's."""
+    """The authors' network for Permuted MNIST: fully connected, with tied weights."""
 
-    widths, features = (1000, 500), 500
+    widths = (1000, 500)
+    features = widths[-1]
 
     def initial_weights(self, random: torch.Generator) -> Weights:
         weights = {}
-        for depth, inner in enumerate(self.widths):
-            outer = (math.prod(self.shape), *self.widths)[depth]
+        for depth, (outer, inner) in enumerate(pairwise((math.prod(self.shape), *self.widths))):
             weights[f"tied.{depth}"] = xavier((inner, outer), random)
             weights[f"down.{depth}.bias"] = torch.zeros(inner)
             weights[f"up.{depth}.bias"] = torch.zeros(outer)
@@ -156,9 +183,9 @@ class Dense(Network):
 
 
 def build(kind: str, shape: Shape, compiled: bool) -> Network:
-    pooling = CompiledPooling if compiled else Pooling
+    """The network that the `extractor` setting names. `compiled` allows our CPU kernels."""
     kinds: dict[str, Callable[[Shape], Network]] = {
-        "pooling": pooling,
+        "pooling": CompiledPooling if compiled else Pooling,
         "strided": Strided,
         "dense": Dense,
     }

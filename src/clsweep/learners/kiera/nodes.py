@@ -1,4 +1,7 @@
-"""When a layer grows or prunes a node: statistical process control on its bias and variance."""
+"""When a layer grows or prunes a node: statistical process control on its bias and variance.
+
+Bias and variance here are the two parts of the reconstruction error, and not weights.
+"""
 
 import math
 from dataclasses import astuple, dataclass
@@ -12,82 +15,102 @@ from clsweep.learners.kiera import layer
 from clsweep.learners.optimisers import Weights
 
 MIN_NODES = 10
+"""No layer is pruned to fewer, as in the authors' program."""
 PRUNE_AFTER = 20
+"""Observations before the variance's minima count and pruning may start, as in their program."""
+MAX_EXPONENT = 700
+"""Keeps `math.exp` from overflowing: the variance's estimate can be far below 0."""
 
 
 @dataclass
-class Chart:
-    """A quantity's running mean and deviation, and the least that each has been since a reset."""
+class RunningStatistics:
+    """A quantity's running mean and deviation (Welford's method), and the minimum of each."""
 
     count: int = 0
     mean: float = 0
-    squares: float = 0
-    least_mean: float = math.inf
-    least_deviation: float = math.inf
+    sum_of_squares: float = 0
+    min_mean: float = math.inf
+    min_deviation: float = math.inf
 
     @property
     def deviation(self) -> float:
-        return math.sqrt(self.squares / self.count)
+        return math.sqrt(self.sum_of_squares / self.count)
 
     def observe(self, value: float) -> None:
         self.count += 1
         offset = value - self.mean
         self.mean += offset / self.count
-        self.squares += offset * (value - self.mean)
-        self.least_mean = min(self.least_mean, self.mean)
-        self.least_deviation = min(self.least_deviation, self.deviation)
+        self.sum_of_squares += offset * (value - self.mean)
+        self.min_mean = min(self.min_mean, self.mean)
+        self.min_deviation = min(self.min_deviation, self.deviation)
 
-    def exceeds(self, sigmas: float) -> bool:
-        return self.mean + self.deviation > self.least_mean + sigmas * self.least_deviation
+    def has_risen(self, sigmas: float) -> bool:
+        return self.mean + self.deviation > self.min_mean + sigmas * self.min_deviation
 
-    def reset(self) -> None:
-        self.least_mean = self.least_deviation = math.inf
+    def reset_minima(self) -> None:
+        self.min_mean = self.min_deviation = math.inf
 
 
 class NodeRule:
+    """Grows a layer whose bias has risen (it underfits), and prunes one whose variance has."""
+
     def __init__(self, depth: int) -> None:
         """`depth` counts layers from 1."""
         self.depth = depth
-        self.bias, self.variance = Chart(), Chart()
-        self.forget_input()
+        self.bias, self.variance = RunningStatistics(), RunningStatistics()
+        self.reset_input()
 
-    def forget_input(self) -> None:
-        self.mean_input, self.minibatches = torch.zeros(1, 1), 0
+    def reset_input(self) -> None:
+        self.mean_input = torch.zeros(1, 1)
+        """(1, inputs) from the first minibatch on. Until then it broadcasts to any width."""
+        self.minibatches = 0
 
     def observe_input(self, x: Tensor) -> None:
+        """Take a minibatch (N, inputs) into the running mean."""
         self.minibatches += 1
         self.mean_input = self.mean_input.lerp(x.mean(0, keepdim=True), 1 / self.minibatches)
 
-    def measure(self, w: Weights) -> tuple[float, float]:
-        """The network's bias and variance at the mean input."""
-        m = self.mean_input
-        h = layer.encode(w, m)
-        decoded, of_squares = layer.decode(w, torch.cat([h, h * h])).numpy()
-        mean = m.numpy()[0]
-        error = decoded - mean
-        return float(error @ error) / len(mean), float(of_squares.sum() - mean @ mean) / len(mean)
+    def bias_and_variance(self, w: Weights) -> tuple[float, float]:
+        """Estimate both from the mean input m and its code h, averaging over the inputs.
+
+        - bias = mean((decode(h) - m)^2)
+        - variance = mean(decode(h^2) - m^2)
+        """
+        h = layer.encode(w, self.mean_input)
+        decoded, decoded_squares = layer.decode(w, torch.cat([h, h * h])).numpy()
+        m = self.mean_input.numpy()[0]
+        error = decoded - m
+        bias = float(error @ error) / len(m)
+        variance = float(decoded_squares.sum() - m @ m) / len(m)
+        return bias, variance
 
     def decide(self, bias: float, variance: float, nodes: int) -> Literal["grow", "prune"] | None:
+        """Observe one bias and variance, and say what a layer of `nodes` nodes should do."""
         self.bias.observe(bias)
         if self.variance.count < PRUNE_AFTER:
-            self.variance.reset()
+            self.variance.reset_minima()
         self.variance.observe(variance)
-        if self.bias.exceeds(self._sigmas(bias)):
-            self.bias.reset()
+        if self.bias.has_risen(self._sigmas(bias)):
+            self.bias.reset_minima()
             return "grow"
         may_prune = self.variance.count >= PRUNE_AFTER and nodes > MIN_NODES
-        if may_prune and self.variance.exceeds(2 * self._sigmas(variance)):
-            self.variance.reset()
+        if may_prune and self.variance.has_risen(2 * self._sigmas(variance)):
+            self.variance.reset_minima()
             return "prune"
         return None
 
     def _sigmas(self, value: float) -> float:
-        return (math.log(self.depth) + 1) * (1.3 * math.exp(min(-value, 700)) + 0.7)
+        """The authors' confidence factor, (ln depth + 1) (1.3 exp(-value) + 0.7)."""
+        return (math.log(self.depth) + 1) * (1.3 * math.exp(min(-value, MAX_EXPONENT)) + 0.7)
 
     def state_dict(self) -> State:
-        charts = {"bias": astuple(self.bias), "variance": astuple(self.variance)}
-        return charts | {"input": (self.mean_input, self.minibatches)}
+        return {
+            "bias": astuple(self.bias),
+            "variance": astuple(self.variance),
+            "input": (self.mean_input, self.minibatches),
+        }
 
     def load_state_dict(self, state: State) -> None:
-        self.bias, self.variance = Chart(*state["bias"]), Chart(*state["variance"])
+        self.bias = RunningStatistics(*state["bias"])
+        self.variance = RunningStatistics(*state["variance"])
         self.mean_input, self.minibatches = state["input"]

@@ -7,6 +7,11 @@ from pydantic import Field
 
 from clsweep.learners.base import LearnerSettings, Needs, Shape
 
+MIN_CONVOLUTION_SIDE = 16
+"""Smaller images get the dense extractor: pooling would leave 16 features of an 8x8 image."""
+MNIST_PIXELS = 784
+"""The smallest images on which the read-out was published."""
+
 
 class AutoencoderSettings(LearnerSettings):
     """What KIERA shares with the baselines that are built from its parts."""
@@ -36,15 +41,20 @@ class AutoencoderSettings(LearnerSettings):
         return Needs(boundaries=True)
 
     def extractor_for(self, shape: Shape) -> str:
+        """`extractor`, with auto decided."""
         if self.extractor != "auto":
             return self.extractor
-        if max(shape[1:]) < 16:  # Pooling would leave 16 features of an 8x8 image.
+        if max(shape[1:]) < MIN_CONVOLUTION_SIDE:
             return "dense"
         return "pooling" if shape[0] == 1 else "strided"
 
     def sharpness_for(self, shape: Shape) -> float:
-        """Distances shrink with the root of the pixel count, until exp(-distance) is flat."""
-        return self.sharpness or max(1, math.sqrt(784 / math.prod(shape)))
+        """`sharpness`, with its default decided.
+
+        Distances shrink with the root of the pixel count. On small images exp(-distance) would
+        be almost flat, so the default scales them back up to MNIST's.
+        """
+        return self.sharpness or max(1, math.sqrt(MNIST_PIXELS / math.prod(shape)))
 
 
 class KieraSettings(AutoencoderSettings):
