@@ -19,16 +19,19 @@ from clsweep.errors import InputError
 from clsweep.files import Folder, cache_folder, digest
 from clsweep.randomness import generator
 from clsweep.streams.dataset import DESCRIPTION, INDEX, PIXELS, Dataset, stratified
-from clsweep.streams.sources import layout
 from clsweep.streams.sources.find import find
 from clsweep.streams.sources.pixels import finish
 from clsweep.streams.sources.source import DataSettings, Part
+from clsweep.streams.sources.splits import natural_key
 
 READERS_VERSION = 1
 """Raised whenever a reader would make other pixels from the same files."""
 TEST_SHARE = 0.2
+"""Of each class, held out when the source has no test split."""
 MAX_SIDE = 512
+"""In pixels. Larger images must be resized."""
 MAX_CLASSES = 5000
+"""More suggest that the labels are not classes."""
 
 
 def prepare(settings: DataSettings) -> Dataset:
@@ -72,7 +75,8 @@ def _convert(parts: list[Part], settings: DataSettings, scratch: Path) -> Datase
 
     print(f"Converting {Path(settings.dataset).name} ({len(labels):,} images)", file=sys.stderr)
     written = _write_pixels(parts, settings, scratch / PIXELS, channels=1)
-    written = written or _write_pixels(parts, settings, scratch / PIXELS, channels=3)
+    if written is None:
+        written = _write_pixels(parts, settings, scratch / PIXELS, channels=3)
     assert written
     shape, pixels_hash = written
     index_hash = hashlib.sha256(labels.astype("<i8").tobytes() + is_test.tobytes()).hexdigest()
@@ -89,7 +93,7 @@ def _convert(parts: list[Part], settings: DataSettings, scratch: Path) -> Datase
 
 
 def _is_missing(label: object) -> bool:
-    return label is None or label != label
+    return label is None or label != label  # Only NaN differs from itself.
 
 
 def _is_labelled(part: Part) -> bool:
@@ -124,7 +128,9 @@ def _number_classes(parts: list[Part], name: str) -> tuple[list[str], np.ndarray
         )
     numbers = {text: number for number, text in enumerate(classes)}
     labels = np.array([numbers[text] for text in texts], np.int64)
-    return [names[int(text)] for text in classes] if names else classes, labels
+    if names:
+        classes = [names[int(text)] for text in classes]
+    return classes, labels
 
 
 def _label_text(label: object, names: object, dataset: str) -> str:
@@ -140,9 +146,10 @@ def _label_text(label: object, names: object, dataset: str) -> str:
 
 
 def _class_order(text: str) -> tuple:
-    return (
-        (0, int(text), text) if re.fullmatch("-?[0-9]+", text) else (1, layout.natural(text), text)
-    )
+    """A sort key: whole numbers first, by value, and then names."""
+    if re.fullmatch("-?[0-9]+", text):
+        return 0, int(text), text
+    return 1, natural_key(text), text
 
 
 def _write_pixels(
@@ -158,10 +165,12 @@ def _write_pixels(
                 return None
             size = size or run.shape[1:3]
             if run.shape[1:3] != size or max(size) > MAX_SIDE:
-                before = f"those before it are {size[0]}x{size[1]}"
+                if max(size) > MAX_SIDE:
+                    conflict = f"the limit is {MAX_SIDE} a side"
+                else:
+                    conflict = f"those before it are {size[0]}x{size[1]}"
                 raise InputError(
-                    f"{name} is {run.shape[1]}x{run.shape[2]} and "
-                    f"{f'the limit is {MAX_SIDE} a side' if max(size) > MAX_SIDE else before}. "
+                    f"{name} is {run.shape[1]}x{run.shape[2]} and {conflict}. "
                     "Set stream.image_size to resize them all."
                 )
             first = run.flat[0] if first is None else first

@@ -11,7 +11,12 @@ import numpy as np
 
 from clsweep.files import Folder, cache_folder
 
-PIXELS, INDEX, DESCRIPTION = "pixels.u8", "index.npz", "dataset.json"
+PIXELS = "pixels.u8"
+"""The file of all images, as the raw bytes of uint8 (N, C, H, W)."""
+INDEX = "index.npz"
+"""The file of `labels` and `is_test`."""
+DESCRIPTION = "dataset.json"
+"""The file of `id`, `shape` and `classes`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +29,9 @@ class Dataset:
     classes: tuple[str, ...]
     """Empty if the images have no labels."""
     labels: np.ndarray
-    """Each row's class, as a place in `classes`; all 0 if there are none."""
+    """Each row's class, as an index into `classes`: (N,). All 0 if there are none."""
     is_test: np.ndarray
+    """A mask of the test split, (N,)."""
 
     @staticmethod
     def open(folder: Folder) -> Dataset:
@@ -56,7 +62,10 @@ class Dataset:
 
 
 def stratified(labels: np.ndarray, share: float, random: np.random.Generator) -> np.ndarray:
-    """A mask over `share` of each class. It takes some, and leaves some, of any class of two."""
+    """Choose `share` of each class at random: `labels` (N,) to a mask (N,).
+
+    Of a class with two or more rows, at least one is chosen and at least one is left.
+    """
     mask = np.zeros(len(labels), bool)
     for rows in group_by(labels).values():
         count = min(max(1, round(share * len(rows))), len(rows) - 1)
@@ -65,7 +74,7 @@ def stratified(labels: np.ndarray, share: float, random: np.random.Generator) ->
 
 
 def group_by(keys: np.ndarray) -> dict[int, np.ndarray]:
-    """The places at which each key stands, in order."""
+    """For each value in `keys` (N,), the indices at which it occurs. Both are in rising order."""
     order = np.argsort(keys, kind="stable")
     values, starts = np.unique(keys[order], return_index=True)
     return dict(zip(values.tolist(), np.split(order, starts[1:]), strict=False))

@@ -22,15 +22,18 @@ class Scenario(Settings):
     """Batches that each task lasts, drawn again and again in random order. Unset: one pass."""
 
     def assign(self, dataset: Dataset, seed: int) -> np.ndarray:
-        """The task of every row, counted from 0."""
+        """The task of every row, counted from 0: (len(dataset),)."""
         return np.zeros(len(dataset), np.int64)
 
     def borrow(self, batches: int) -> tuple[np.ndarray, np.ndarray] | None:
-        """For each batch of a task, how many images are of the task before and of the next."""
+        """How many images each batch of a task takes from the previous task and from the next.
+
+        Returns two arrays (batches,), or None if the tasks do not overlap.
+        """
         return None
 
     def show(self, images: np.ndarray, rows: np.ndarray, task: int, seed: int) -> np.ndarray:
-        """The images at `rows` as `task` shows them."""
+        """The images at `rows` (N,) as `task` shows them: uint8 (N, C, H, W) to the same."""
         return images
 
 
@@ -62,7 +65,8 @@ class Split(Scenario):
             order = generator(seed, "class order").permutation(count)
         else:
             order = self._given_order(dataset.classes)
-        return (np.argsort(order) // self.classes_per_task)[dataset.labels]
+        task_of_class = np.argsort(order) // self.classes_per_task
+        return task_of_class[dataset.labels]
 
     def _given_order(self, classes: tuple[str, ...]) -> list[int]:
         for name in self.class_order:
@@ -82,6 +86,7 @@ class Drift(Split):
     """Like split, but a task fades in over its first quarter and out over its last."""
 
     def borrow(self, batches: int) -> tuple[np.ndarray, np.ndarray]:
+        # A neighbour's share is 1/2 at the boundary, and falls to 0 over a quarter of the task.
         batch = np.arange(batches)
         earlier = (batches - 4 * batch) * self.batch_size // (2 * batches)
         later = (4 * batch - 3 * batches) * self.batch_size // (2 * batches)
@@ -117,12 +122,14 @@ class Rotated(Domains):
     """The width of a task's range of angles."""
 
     def show(self, images: np.ndarray, rows: np.ndarray, task: int, seed: int) -> np.ndarray:
-        low, high = task * self.degrees_per_task + (task > 0), (task + 1) * self.degrees_per_task
+        low = 0 if task == 0 else task * self.degrees_per_task + 1
+        high = (task + 1) * self.degrees_per_task
         # A row's draw does not depend on how many follow it, so an image keeps its angle.
         draws = generator(seed, "angles").random(rows.max() + 1)[rows]
+        angles = low + (draws * (high - low + 1)).astype(int)
         turned = np.empty_like(images)
-        for angle, places in group_by(low + (draws * (high - low + 1)).astype(int)).items():
-            turned[places] = rotate(images[places], angle)
+        for angle, indices in group_by(angles).items():
+            turned[indices] = rotate(images[indices], angle)
         return turned
 
 

@@ -17,11 +17,13 @@ from clsweep.streams.sources.source import DataSettings, Part, Source
 
 IDX_NAME = re.compile(r"(images|labels)[-.]idx\d[-.]\w+(\.gz)?$", re.IGNORECASE)
 IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+"""The dtype for each type code in an IDX header."""
 IMAGE_WORDS = {"x", "image", "images", "img", "imgs", "data"}
 LABEL_WORDS = {"y", "label", "labels", "target", "targets"}
 UNREADABLE = (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error)
 
 Mapped = Callable[[], np.ndarray]
+"""Maps an array's file into memory afresh."""
 
 
 def npz(path: Path, settings: DataSettings) -> Source:
@@ -83,7 +85,7 @@ def _parts(
     place: str, names: list[str], unpack: Callable[[str], Mapped], settings: DataSettings
 ) -> list[Part]:
     """Pair images with labels by the words in their names, such as `x_train` and `y_train`."""
-    found: dict[tuple[bool, bool], str] = {}
+    found: dict[tuple[bool, str], str] = {}  # By whether it is test data, and what it holds.
     unplaced = []
     for name in names:
         words = set(re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()))
@@ -92,10 +94,10 @@ def _parts(
         if not words & (IMAGE_WORDS | LABEL_WORDS):
             unplaced.append(name)
             continue
-        role = (bool(words & {"test", "t10k"}), bool(words & LABEL_WORDS))
+        role = (bool(words & {"test", "t10k"}), "labels" if words & LABEL_WORDS else "images")
         if found.setdefault(role, name) != name:
             raise InputError(f"{place} has both {found[role]} and {name}. Keep one of them.")
-    if (False, False) not in found or (unplaced and (False, True) not in found):
+    if (False, "images") not in found or (unplaced and (False, "labels") not in found):
         raise InputError(
             f"{place} holds {', '.join(names) or 'nothing'}, and it is not clear which are the "
             "images and the labels. Name them x_train, y_train, x_test and y_test, or images and "
@@ -103,13 +105,14 @@ def _parts(
         )
     splits = {}
     for is_test in (False, True):
-        if images := found.get((is_test, False)):
-            labels = found.get((is_test, True))
+        if images := found.get((is_test, "images")):
+            labels = found.get((is_test, "labels"))
             splits[is_test] = unpack(images), _flat(place, unpack(labels)()) if labels else None
     return array_parts(place, splits, settings)
 
 
 def _flat(place: str, labels: np.ndarray) -> np.ndarray:
+    """Labels as (N,), from (N,), (N, 1) or one-hot (N, classes)."""
     if labels.ndim == 2 and labels.shape[1] == 1:
         return np.array(labels[:, 0])
     if labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():

@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from clsweep.errors import InputError
 from clsweep.files import cache_folder, typed_path
-from clsweep.streams.sources import arrays, layout
+from clsweep.streams.sources import arrays, splits
 from clsweep.streams.sources.pixels import array_parts, decode, resize
 from clsweep.streams.sources.source import DataSettings, Part, Source
 
@@ -26,6 +26,9 @@ IDX_FILES = tuple(
 )
 CIFAR_FILES = (*(f"data_batch_{number}" for number in range(1, 6)), "test_batch", "batches.meta")
 DOWNLOAD_TIMEOUT = 10
+"""Seconds of silence after which a download fails."""
+OMNIGLOT_TRAIN_DRAWERS = 15
+"""Of the 20 people who drew each character, the first so many make the training split."""
 
 
 def data_folder() -> Path:
@@ -106,14 +109,16 @@ def _cifar10(files: list[Path], settings: DataSettings) -> Source:
 
 def _omniglot(folders: list[Path], settings: DataSettings) -> Source:
     """Classes are alphabets. The two official sets share none, so drawers make the split."""
-    files = [file for folder in folders for file in layout.walk(folder) if file.suffix == ".png"]
+    files = [file for folder in folders for file in splits.walk(folder) if file.suffix == ".png"]
     size = settings.image_size or (28, 28)
 
     def ink(file: Path) -> tuple[str, np.ndarray]:
         return str(file), resize(255 - decode(file, str(file), settings)[0], *size)[None]
 
     def part(is_test: bool) -> Part:
-        chosen = [file for file in files if (int(file.stem[-2:]) > 15) == is_test]
+        chosen = [
+            file for file in files if (int(file.stem[-2:]) > OMNIGLOT_TRAIN_DRAWERS) == is_test
+        ]
         return Part(len(chosen), lambda: map(ink, chosen), [f.parts[-3] for f in chosen], is_test)
 
     return Source(files, lambda scratch: [part(False), part(True)])

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from clsweep.errors import InputError, suggest
-from clsweep.streams.sources import arrays, folders, layout
+from clsweep.streams.sources import arrays, folders, splits
 from clsweep.streams.sources.builtin import BUILTIN
 from clsweep.streams.sources.parquet import parquet
 from clsweep.streams.sources.source import DataSettings, Source
@@ -21,7 +21,7 @@ def find(settings: DataSettings) -> Source:
             + suggest(path.name, BUILTIN)
         )
     if path.is_dir():
-        root, files = path, list(layout.walk(path))
+        root, files = path, list(splits.walk(path))
     elif arrays.IDX_NAME.search(path.name):
         prefix = arrays.IDX_NAME.sub("", path.name)
         root = path.parent
@@ -34,9 +34,11 @@ def find(settings: DataSettings) -> Source:
     if tables := [file for file in files if file.suffix.lower() == ".parquet"]:
         return parquet(root, tables, settings)
     if idx := [file for file in files if arrays.IDX_NAME.search(file.name)]:
-        if len(places := sorted({str(file.parent) for file in idx})) > 1:
+        places = sorted({str(file.parent) for file in idx})
+        if len(places) > 1:
             raise InputError(f"{places[0]} and {places[1]} both hold IDX files. Name one folder.")
         return arrays.idx(idx, settings)
-    if path.is_dir() and (images := [f for f in files if f.suffix.lower() in folders.SUFFIXES]):
+    images = [file for file in files if file.suffix.lower() in folders.SUFFIXES]
+    if path.is_dir() and images:
         return folders.image_folder(root, images, settings)
     raise InputError(f"{path} is not {KINDS}.")

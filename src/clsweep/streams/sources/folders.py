@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from clsweep.errors import InputError
-from clsweep.streams.sources import layout
+from clsweep.streams.sources import splits
 from clsweep.streams.sources.pixels import decode
 from clsweep.streams.sources.source import DataSettings, Part, Source
 
@@ -31,16 +31,16 @@ def image_folder(root: Path, files: Sequence[Path], settings: DataSettings) -> S
         holding_images = {top for file, top in tops.items() if len(file.parts) <= depth + 2}
         # A folder of images called `train` may be a class, unless all beside it are splits too.
         all_splits = all(
-            any(top.lower() in words for words in layout.SPLIT_WORDS.values())
+            any(top.lower() in words for words in splits.SPLIT_WORDS.values())
             for top in set(tops.values())
         )
-        splits = {
-            top: layout.split_named(top) if all_splits or top not in holding_images else None
+        split_of = {
+            top: splits.split_named(top) if all_splits or top not in holding_images else None
             for top in set(tops.values())
         }
-        if not any(splits.values()):
+        if not any(split_of.values()):
             return [_part(files, depth, False, settings)]
-        groups = layout.by_split({file: splits[top] for file, top in tops.items()})
+        groups = splits.by_split({file: split_of[top] for file, top in tops.items()})
         return [_part(found, depth + 1, is_test, settings) for is_test, found in groups.items()]
 
     return Source(files, read)

@@ -13,18 +13,23 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from clsweep.errors import InputError
-from clsweep.streams.sources import layout
+from clsweep.streams.sources import splits
 from clsweep.streams.sources.pixels import decode
 from clsweep.streams.sources.source import DataSettings, Part, Source
 
 
 def parquet(root: Path, files: Sequence[Path], settings: DataSettings) -> Source:
     def split_of(file: Path) -> str | None:
-        innermost_first = map(layout.split_named, reversed(file.relative_to(root).parts))
-        return next(filter(None, innermost_first), None) if len(files) > 1 else None
+        """The split that the file is named for, or else the innermost of its folders."""
+        if len(files) == 1:
+            return None
+        for name in reversed(file.relative_to(root).parts):
+            if split := splits.split_named(name):
+                return split
+        return None
 
     def read(scratch: Path) -> list[Part]:
-        groups = layout.by_split({file: split_of(file) for file in files})
+        groups = splits.by_split({file: split_of(file) for file in files})
         return [_part(found, is_test, settings) for is_test, found in groups.items()]
 
     return Source(files, read)
@@ -54,7 +59,8 @@ def _part(files: Sequence[Path], is_test: bool, settings: DataSettings) -> Part:
             if _columns(file, table.schema_arrow) != (image, label):
                 raise InputError(f"{file} and {files[0]} have different columns.")
             count += table.metadata.num_rows
-            labels += table.read([label])[label].to_pylist() if label else []
+            if label:
+                labels += table.read([label])[label].to_pylist()
 
     def images() -> Iterator[tuple[str, np.ndarray]]:
         for file in files:
@@ -73,10 +79,12 @@ def _decode(
     file: Path, row: int, cell: dict | bytes | None, settings: DataSettings
 ) -> tuple[str, np.ndarray]:
     data, path = (cell["bytes"], cell.get("path")) if isinstance(cell, dict) else (cell, None)
-    name = f"{file}, row {row}" + (f" ({path})" if path else "")
-    return name, decode(
-        file.parent / path if path and not data else io.BytesIO(data or b""), name, settings
-    )
+    name = f"{file}, row {row}"
+    if path:
+        name += f" ({path})"
+    if path and not data:
+        return name, decode(file.parent / path, name, settings)
+    return name, decode(io.BytesIO(data or b""), name, settings)
 
 
 def _columns(file: Path, schema: pa.Schema) -> tuple[str, str | None]:

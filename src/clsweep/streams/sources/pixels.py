@@ -11,6 +11,7 @@ from clsweep.errors import InputError
 from clsweep.streams.sources.source import DataSettings, Part
 
 RUN_BYTES = 8 << 20
+"""How much of an array is read at a time."""
 
 
 def decode(file: Path | IO[bytes], name: str, settings: DataSettings) -> np.ndarray:
@@ -97,6 +98,7 @@ def _runs(mapped: Callable[[], np.ndarray]) -> Iterator[np.ndarray]:
 def _layout(
     name: str, shape: tuple[int, ...], settings: DataSettings
 ) -> Callable[[np.ndarray], np.ndarray]:
+    """A function that turns images of an array of this shape into (N, H, W, C)."""
     if len(shape) not in (3, 4) or 0 in shape:
         raise InputError(
             f"{name} holds an array of shape {shape}. Images need (N, H, W), (N, H, W, C) or "
@@ -115,15 +117,20 @@ def _layout(
             f"{name}: shape {shape} could have its channels first or last. "
             "Set stream.channels to first or last."
         )
-    if shape[1 if fits == ["first"] else 3] in (2, 4) and not settings.background:
+    channels_first = fits == ["first"]
+    channels = shape[1] if channels_first else shape[3]
+    if channels in (2, 4) and not settings.background:
         raise InputError(
             f"{name}: shape {shape} is neither grey nor RGB. If its last channel is alpha, set "
             "stream.background to white or black. Otherwise keep one channel, or three."
         )
-    return (lambda run: run.transpose(0, 2, 3, 1)) if fits == ["first"] else (lambda run: run)
+    if channels_first:
+        return lambda run: run.transpose(0, 2, 3, 1)
+    return lambda run: run
 
 
 def _range(name: str, arrays: list[Callable[[], np.ndarray]]) -> tuple[float, float]:
+    """The values of black and white, where the pixels leave no doubt."""
     kind = arrays[0]().dtype
     if kind.kind not in "buif":
         raise InputError(f"{name} holds {kind} values, not pixels.")
@@ -133,7 +140,9 @@ def _range(name: str, arrays: list[Callable[[], np.ndarray]]) -> tuple[float, fl
     low, high = ends.min(), ends.max()
     if low >= 0 and high <= 1 and kind.kind in "bf":
         return 0, 1
-    if low >= 0 and (1 if kind == np.uint8 else 127) < high <= 255:
+    # Bytes that are all 0 or 1 may be a mask. Other types must reach the upper half of the range.
+    too_dark = 1 if kind == np.uint8 else 127
+    if low >= 0 and too_dark < high <= 255:
         return 0, 255
     raise InputError(
         f"{name} has pixels from {low:g} to {high:g}, so black and white are not evident. "

@@ -12,9 +12,10 @@ SPLIT_WORDS = {
     "test": {"test", "testing"},
     "validation": {"val", "valid", "validation", "dev", "eval"},
 }
+"""The words in a file's or folder's name that say which split it is."""
 
 
-def natural(text: str) -> list[str | int]:
+def natural_key(text: str) -> list[str | int]:
     """A sort key under which `2` comes before `10`."""
     pieces = re.split(r"([0-9]+)", text)
     return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)]
@@ -23,7 +24,7 @@ def natural(text: str) -> list[str | int]:
 def walk(folder: Path) -> Iterator[Path]:
     """Every file under `folder` in natural order, but for hidden ones and those of archivers."""
     with os.scandir(folder) as scan:
-        entries = sorted(scan, key=lambda entry: (natural(entry.name), entry.name))
+        entries = sorted(scan, key=lambda entry: (natural_key(entry.name), entry.name))
     for entry in entries:
         if entry.name.startswith(".") or entry.name in ("__MACOSX", "@eaDir"):
             continue
@@ -55,5 +56,8 @@ def by_split(splits: dict[Path, str | None]) -> dict[bool, list[Path]]:
             f"{unnamed[0]} lies beside a train split, and is in no split. Move it into one, or "
             "out of the data set."
         )
-    train, held_out = train or unnamed, test or validation
-    return {False: train, True: held_out} if train and held_out else {False: train or held_out}
+    train = train or unnamed
+    held_out = test or validation
+    if train and held_out:
+        return {False: train, True: held_out}
+    return {False: train or held_out}  # A lone split is for training, whatever its name.
