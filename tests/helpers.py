@@ -18,6 +18,7 @@ from clsweep.orchestrator.cli import app
 
 ROOT = Path(__file__).parents[1]
 PROBE = Path(__file__).with_name("probe.py")
+OWN_METRICS = Path(__file__).with_name("own_metrics.py")
 SMALL_CURL = {
     "name": "curl",
     "encoder": [32],

@@ -9,6 +9,7 @@ import pytest
 
 import clsweep
 from tests.helpers import (
+    OWN_METRICS,
     SMALL_CURL,
     SMALL_KIERA,
     assert_mirrored,
@@ -66,7 +67,9 @@ def test_nothing_is_lost_or_different(kills):
             seeds=seeds,
             stream=stream,
             variants=variants,
-            run={"checkpoint_seconds": 0, "retries": 20},
+            grid={"eval.labels_per_class": [2, 5]},
+            eval={"metrics": [f"{OWN_METRICS}:sensitivity"]},
+            run={"checkpoint_seconds": 0, "retries": 20, "keep": "tasks"},
         )
         before = saved()
         with started("run", file, "--out", "out") as driver:
@@ -84,11 +87,13 @@ def test_nothing_is_lost_or_different(kills):
                 time.sleep(0.2)
             assert driver.wait(600) in (0, -9), Path("driver.log").read_text()
     print(
-        f"Killed: {dict(done)}; {2 * seeds} trials, {sum(trial['attempts'] for trial in status())} "
-        "attempts."
+        f"Killed: {dict(done)}; {2 * seeds} trainings, "
+        f"{len(list(Path('out/trainings').glob('*/*')))} attempts."
     )
 
     assert clsweep.run(file, out="out", in_process=True).finished
     clsweep.run(file, ["run.checkpoint_seconds=1000"], out="unbroken", in_process=True)
+    for folder in ("out", "unbroken"):  # The states kept between the kills are the right ones too.
+        assert clsweep.evaluate(folder, "eval.labels_per_class=9", in_process=True).finished
     assert outcome("out") == outcome("unbroken")
     assert_mirrored("out")

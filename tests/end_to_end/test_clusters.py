@@ -23,6 +23,7 @@ from tests.helpers import (
     command,
     descendants,
     free_port,
+    invoke,
     is_alive,
     outcome,
     random_images,
@@ -103,6 +104,13 @@ def test_a_sweep_folder_works_on_s3(bucket, orders):
     assert outcome(out) == outcome("local")
     assert clsweep.load_learner(out, "seed=1").batches == 12
     assert not [name for name in Folder.at(out).names(recursive=True) if "checkpoint" in name]
+    assert "ValueError: cut" in invoke("logs", out, "seed=1")[1]
+    for folder in (out, "local"):
+        clsweep.evaluate(folder, "eval.labels_per_class=9", in_process=True)
+    invoke("clean", out, "--keep", "none", "--yes")
+    assert not [name for name in Folder.at(out).names(recursive=True) if name.endswith(".pt")]
+    invoke("export", out, "one.zip")
+    assert outcome("one.zip") == outcome("local")
     with pytest.raises(InputError, match="s3://nowhere/a cannot be written"):
         run_here(file, out="s3://nowhere/a")
 

@@ -1,5 +1,6 @@
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import clsweep
 from clsweep.orchestrator import processes
 from clsweep.orchestrator.mirror import client as mirror_client
 from tests.helpers import (
+    OWN_METRICS,
     assert_mirrored,
     descendants,
     free_port,
@@ -85,6 +87,38 @@ def test_the_mirror_follows_a_rerun_and_is_rebuilt_after_a_deletion_or_a_move():
         ui.send_signal(signal.SIGINT)
         assert ui.wait(30) == 0
     assert not list(filter(is_alive, served))
+
+
+def test_the_mirror_follows_later_scoring_and_is_rebuilt_from_an_export(orders):
+    def run_ids():
+        return {run.data.tags["trial_id"]: run.info.run_id for run in mlflow_runs("out")[1]}
+
+    shutil.copy(OWN_METRICS, "mine.py")
+    orders.give(1, 8, "raise cut")
+    run = {"keep": "tasks", "checkpoint_seconds": 0, "retries": 1}
+    run_here(sweep(grid={"eval.labels_per_class": [2, 5]}, run=run))
+    before = run_ids()
+    orders.clear()
+    run_here("sweep.yaml", "eval.metrics=mine.py:sensitivity")  # It has points at earlier steps.
+    grid = "grid.eval.labels_per_class=[2, 9]"
+    invoke("evaluate", "out", "--in-process", grid, "eval.metrics=mine.py:spread")
+    assert_mirrored("out")
+    assert before.items() < run_ids().items()
+
+    Path("mine.py").write_text(Path("mine.py").read_text().replace("std())", "var())"))
+    invoke("evaluate", "out", "--in-process", "eval.metrics=mine.py:spread", "--rerun")
+    assert_mirrored("out")
+    client, [first, *_] = mlflow_runs("out")
+    assert "spread_mean" in client.get_run(first.data.tags["mlflow.parentRunId"]).data.metrics
+
+    invoke("export", "out", "out.zip")
+    shutil.rmtree("out")
+    port = free_port()
+    with started("ui", "out.zip", "--port", port) as ui:
+        wait_for(lambda: answers(f"http://127.0.0.1:{port}/"))
+        assert_mirrored("out.zip", f"http://127.0.0.1:{port}")
+        ui.send_signal(signal.SIGINT)
+        ui.wait(30)
 
 
 @contextlib.contextmanager

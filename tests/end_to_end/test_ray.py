@@ -17,6 +17,7 @@ import pytest
 import clsweep
 from clsweep.errors import InputError
 from tests.helpers import (
+    OWN_METRICS,
     SMALL_CURL,
     SMALL_KIERA,
     assert_mirrored,
@@ -45,6 +46,10 @@ def test_ray_gives_the_bits_of_an_in_process_run(no_mirror):
     file = sweep(variants=variants, run={"shards": 3, "checkpoint_seconds": 0})
     assert clsweep.run(file, out="ray").finished
     clsweep.run(file, ["run.shards=1", "run.checkpoint_seconds=60"], out="here", in_process=True)
+    assert outcome("ray") == outcome("here")
+    later = {"grid.eval.labels_per_class": [2, 5], "eval.metrics": f"{OWN_METRICS}:sensitivity"}
+    assert clsweep.evaluate("ray", later).finished
+    clsweep.evaluate("here", later, in_process=True)
     assert outcome("ray") == outcome("here")
 
 

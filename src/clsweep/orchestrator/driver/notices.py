@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from clsweep.errors import InputError
 from clsweep.orchestrator.driver.plan import Plan
 from clsweep.orchestrator.scoring.builtin import in_order
+from clsweep.orchestrator.scoring.metric import States
 from clsweep.orchestrator.training import resuming
+from clsweep.orchestrator.training.job import Work
 
 
 def notices(plan: Plan) -> list[str]:
@@ -26,7 +28,11 @@ def refuse_if_nothing_is_kept(plan: Plan) -> None:
 
 
 def _listed(metrics: Iterable[str]) -> str:
-    return ", ".join(in_order(metrics))
+    """`batch_accuracy` is only the curve of `prequential_accuracy`."""
+    names = in_order(metrics)
+    if "prequential_accuracy" in names and "batch_accuracy" in names:
+        names.remove("batch_accuracy")
+    return ", ".join(names)
 
 
 def _dropped(plan: Plan) -> str | None:
@@ -44,17 +50,40 @@ def _dropped(plan: Plan) -> str | None:
     )
 
 
-def _trained_again(plan: Plan) -> str | None:
-    again = [
+def _started_afresh(plan: Plan) -> list[Work]:
+    """The jobs that train from the first batch, and not because their code has changed."""
+    return [
         work
         for work in plan.work.values()
-        if work.trains and plan.histories[work.id].training and not plan.is_set_aside(work.id)
+        if work.trains and not plan.is_set_aside(work.id) and all(_lacking(plan, work))
     ]
+
+
+def _lacking(plan: Plan, work: Work) -> list[list[str]]:
+    """The metrics that each of the training's checkpoints cannot carry on with."""
+    history = plan.histories[work.id]
+    readable = (record for _, record in history.checkpoints if record.is_readable)
+    return [resuming.lacking_in(record, history, work) for record in readable]
+
+
+def _causes(work: Work, metrics: Iterable[str]) -> set[str]:
+    """Of the metrics that call for training: those with no value without it, or else all."""
+    metrics, without_value = set(metrics), set()
+    for config in (request.trial.config for request in work.requests):
+        for name in metrics.intersection(config.columns.names):
+            if config.columns.info(name).states_needed(config.eval["per_task"]) > States.FINAL:
+                without_value.add(name)
+    return without_value or metrics
+
+
+def _trained_again(plan: Plan) -> str | None:
+    again = [work for work in _started_afresh(plan) if plan.histories[work.id].training]
+    needed: set[str] = set()
+    for work in again:
+        lacking = (name for one in work.requests for name in plan.needs(one.trial).from_training)
+        needed |= _causes(work, lacking)
     if not again:
         return None
-    needed = {
-        name for one in again for r in one.requests for name in plan.needs(r.trial).from_training
-    }
     return (
         f"{len(again)} finished trainings run again, since states that were not kept are needed "
         f"for {_listed(needed) or 'their rows'}. To train nothing, use `clsweep evaluate`."
@@ -63,20 +92,15 @@ def _trained_again(plan: Plan) -> str | None:
 
 def _begun_again(plan: Plan) -> str | None:
     count, needed = 0, set()
-    for work in plan.work.values():
-        history = plan.histories[work.id]
-        if not work.trains or plan.is_set_aside(work.id):
-            continue
-        readable = (record for _, record in history.checkpoints if record.is_readable)
-        lacking = [resuming.lacking_in(record, history, work) for record in readable]
-        if lacking and all(lacking):
+    for work in _started_afresh(plan):
+        if not plan.histories[work.id].training and (lacking := _lacking(plan, work)):
             count += 1
-            needed.update(lacking[0])
+            needed |= _causes(work, lacking[0])
     if not count:
         return None
     return (
-        f"{count} unfinished trainings start again from their first batch, since their "
-        f"checkpoints lack what is now asked of {_listed(needed)}."
+        f"{count} unfinished trainings start again from their first batch, since states that were "
+        f"not kept are needed for {_listed(needed)}."
     )
 
 

@@ -9,7 +9,12 @@ from clsweep.errors import InputError
 from clsweep.files import digest
 from clsweep.orchestrator.plugins.code import Code
 
-SAME_RESULTS: dict[str, str] = {}
+SAME_RESULTS = {
+    "53ff85392bdf8166": "d7f14b0599e6807e",  # curl
+    "1dec65bbabe19d2a": "2cd2c00658de1bea",  # kiera
+    "579ef260918b618e": "dd0c4240b8d8d6e0",  # stam
+    "46c84944bebd6b7e": "0320f78a3cc833e8",  # dcn and ae-kmeans
+}
 """A built-in learner's fingerprint, and the one under which the same results were first released.
 
 So an edit that changes no result does not stop users' sweeps. CONTRIBUTING.md has the procedure.

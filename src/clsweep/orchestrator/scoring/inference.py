@@ -18,6 +18,8 @@ from clsweep.streams.feed import Feed
 
 Value = TypeVar("Value")
 DEFAULT_BATCH_SIZE = 1000
+BATCH_PIXELS = 4 << 20
+"""By default, a batch of large images is cut to this many numbers."""
 EMBEDDING_BYTES = 384 << 20
 """Of embeddings that are kept. Those past it are computed again when they are next needed."""
 IMAGE_BYTES = 64 << 20
@@ -42,7 +44,8 @@ class Inference:
 
     def __init__(self, learner: Learner, feed: Feed, batch_size: int | None) -> None:
         self.learner, self.feed, self.stream = learner, feed, feed.stream
-        self.batch_size = batch_size or min(DEFAULT_BATCH_SIZE, feed.block_rows)
+        fitting = max(1, BATCH_PIXELS // self.stream.dataset.image_bytes)
+        self.batch_size = batch_size or min(DEFAULT_BATCH_SIZE, fitting)
         self._chosen_batch_size = batch_size
         self.test = selections.scored_images(self.stream, self.batch_size)
         self._of_state: dict[Hashable, Any] = {}

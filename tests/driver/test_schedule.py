@@ -1,0 +1,153 @@
+"""The schedule alone: real plans and folders, and made-up news in place of workers."""
+
+import pytest
+
+from clsweep.errors import InputError
+from clsweep.orchestrator.driver.plan import Plan
+from clsweep.orchestrator.driver.schedule import BROKEN_AFTER, MAX_WAITING, Schedule
+from clsweep.orchestrator.store.attempt import Attempt
+from clsweep.orchestrator.store.status import TrialState
+from clsweep.orchestrator.sweep import expand
+from clsweep.orchestrator.training.job import Capacity, Progress, death
+from clsweep.orchestrator.training.worker import Worker
+from clsweep.streams.shards import Shard
+from tests.helpers import run_here, sweep
+
+TWO_CPUS = Capacity([(2, 0)])
+MANY_CPUS = Capacity([(1000, 0)])
+ONE_GPU = Capacity([(8, 1)])
+
+
+def begun(capacity=TWO_CPUS, **keys):
+    plan = Plan.to_run(expand.load(sweep(**keys)), "out")
+    plan.write()
+    plan.stage_data(for_cluster=False)
+    schedule = Schedule(plan)
+    schedule.notices = schedule.begin(capacity)
+    return schedule
+
+
+def tell(schedule, job, state, **more):
+    return schedule.update(Progress(job.work.id, state, **more))
+
+
+def fail(schedule, job, **more):
+    return tell(schedule, job, TrialState.FAILED, error="no good", **more)
+
+
+def test_one_seed_of_every_row_goes_before_the_next_seed():
+    jobs = begun(MANY_CPUS, grid={"learner.scale": [1, 2]}).take()
+    assert [job.work.name for job in jobs] == [
+        f"scale={scale} seed={seed}" for seed in (0, 1) for scale in (1, 2)
+    ]
+
+
+def test_one_data_set_goes_before_the_next_and_is_counted_down():
+    schedule = begun(MANY_CPUS, grid={"stream.image_size": [8, 6]})
+    jobs = list(schedule.take())
+    assert [job.work.config.data["image_size"][0] for job in jobs] == [8, 8, 6, 6]
+    for job in jobs[:3]:
+        tell(schedule, job, TrialState.FINISHED)
+    assert list(schedule.left.values()) == [0, 1]
+
+
+def test_the_interrupted_go_first_and_the_failed_last(orders, no_mirror):
+    orders.give(0, 1, "raise cut")
+    run_here(sweep(seeds=3), "--only", "seed=0")
+    schedule = begun(MANY_CPUS, seeds=3)
+    [last] = [job for job in schedule.take() if job.work.trial.seed == 2]
+    Attempt(schedule.plan.folder.root, last.work.id, last.attempt).begin({})
+    assert [job.work.trial.seed for job in begun(MANY_CPUS, seeds=3).take()] == [2, 1, 0]
+
+
+def test_rows_that_share_a_training_are_one_job_of_the_largest_size():
+    variants = {"few": {}, "all": {"eval.labels_per_class": "all", "resources.cpu": 2}}
+    [job] = begun(variants=variants, seeds=1).take()
+    assert ([one.trial.config.label for one in job.work.requests], job.cpu) == (["few", "all"], 2)
+
+
+def test_only_as_many_jobs_wait_as_fit():
+    schedule = begun(seeds=9)
+    first, _ = schedule.take()
+    assert list(schedule.take()) == []
+    tell(schedule, first, TrialState.RUNNING)
+    assert len(list(schedule.take())) == 1
+    assert len(list(begun(Capacity([], open_ended=True), seeds=300).take())) == MAX_WAITING
+
+
+@pytest.mark.parametrize(
+    ("capacity", "share", "waits"),
+    [(TWO_CPUS, 0, False), (ONE_GPU, 0.25, False), (Capacity([(2, 0)], [(8, 1)]), 0.25, True)],
+)
+def test_auto_takes_a_quarter_where_there_are_gpus(capacity, share, waits):
+    schedule = begun(capacity)
+    assert ({job.gpu for job in schedule.take()}, bool(schedule.notices)) == ({share}, waits)
+
+
+def test_what_no_node_has_is_refused():
+    with pytest.raises(InputError, match="asks for 3 CPU and 0 GPU, and no node has that"):
+        begun(resources={"cpu": 3})
+
+
+def test_a_job_gives_up_after_its_retries_and_each_attempt_is_new():
+    schedule, attempts, states = begun(seeds=1, run={"retries": 3}), [], []
+    while jobs := list(schedule.take()):
+        attempts.append(jobs[0].attempt[:4])
+        states.append(fail(schedule, jobs[0]).state)
+    assert (attempts, states) == (["0001", "0002", "0003"], ["interrupted"] * 2 + ["failed"])
+    assert list(schedule.endings.values()) == [("failed", "no good")]
+
+
+def test_a_checkpoint_gives_back_all_retries():
+    schedule, attempts = begun(seeds=1, run={"retries": 2}), 0
+    while jobs := list(schedule.take()):
+        [job], attempts = jobs, attempts + 1
+        if attempts in (2, 4):
+            attempt = Attempt(schedule.plan.folder.root, job.work.id, job.attempt)
+            attempt.checkpoint({"position": attempts}, {}, previous=None)
+        fail(schedule, job)
+    assert attempts == 6
+
+
+def test_the_gpu_share_doubles_up_to_a_whole_gpu_and_the_next_run_remembers():
+    schedule, shares = begun(ONE_GPU, seeds=1, run={"retries": 1}), []
+    while jobs := list(schedule.take()):
+        shares.append(jobs[0].gpu)
+        fail(schedule, jobs[0], fault="out of memory")
+    assert shares == [0.25, 0.5, 1]
+    assert [job.gpu for job in begun(ONE_GPU, seeds=1).take()] == [1]
+
+
+def test_a_learner_that_always_fails_is_held_back_until_one_job_gets_somewhere():
+    schedule = begun(seeds=20, run={"retries": 1})
+    slow, other = schedule.take()
+    tell(schedule, slow, TrialState.RUNNING)
+    fail(schedule, other)
+    while jobs := list(schedule.take()):
+        for job in jobs:
+            fail(schedule, job)
+    assert BROKEN_AFTER <= len(schedule.ended) <= BROKEN_AFTER + 1
+    assert len(schedule.held) == 19 - len(schedule.ended)
+    tell(schedule, slow, TrialState.RUNNING, checkpoints=1)
+    assert (schedule.held, len(list(schedule.take()))) == ([], 2)
+
+
+def test_a_worker_that_dies_after_saving_its_result_has_finished():
+    schedule = begun(seeds=1)
+    [job] = schedule.take()
+    worker = Worker(job, lambda dataset: Shard(dataset).ask, capture=False)
+    while worker.advance(lambda: False).state == TrialState.RUNNING:
+        pass
+    assert schedule.update(death(job.work.id, "killed")).state == TrialState.FINISHED
+    assert (list(schedule.endings.values()), list(schedule.take())) == ([("finished", None)], [])
+
+
+def test_when_ray_is_lost_only_the_running_jobs_have_died():
+    schedule = begun(seeds=2, run={"retries": 1})
+    running, waiting = schedule.take()
+    tell(schedule, running, TrialState.RUNNING, position=3, batches=12, scalars={"loss": 1.0})
+    assert schedule.activity()["running"][running.work.id]["scalars"] == {"loss": 1.0}
+    [lost] = schedule.recall()
+    assert (lost.training_id, schedule.update(lost).state) == (running.work.id, "failed")
+    schedule.begin(TWO_CPUS)
+    assert [job.work for job in schedule.take()] == [waiting.work]
