@@ -29,7 +29,7 @@ NAMED_ROWS, PANELS, MAPS = 24, 4, 6
 def drawings(table: Table) -> Iterator[Drawing]:
     lines = [line for line in table.lines if line.row.finished]
     metrics = [
-        table.info(name) for name in table.metrics if any(line.cells[name].n for line in lines)
+        table.info(name) for name in table.metrics if any(line.summaries[name].n for line in lines)
     ][:PANELS]
     if len(lines) < 2 or not metrics:
         return
@@ -88,7 +88,7 @@ def _seeds(lines: list[Line], metrics: list[MetricInfo]) -> Drawing:
     figure, all_axes = panels(len(metrics), PANELS, 0.8 + 0.3 * len(lines), 2.6)
     for axes, metric in zip(all_axes, metrics, strict=True):
         for y, line in enumerate(lines):
-            values, cell = list(line.row.values(metric.name).values()), line.cells[metric.name]
+            values, cell = list(line.row.values(metric.name).values()), line.summaries[metric.name]
             axes.plot(values, [y] * len(values), ".", color="0.65")
             if cell.mean is not None:
                 half = None if cell.ci_high is None else cell.ci_high - cell.mean
@@ -115,7 +115,7 @@ def _against(
         means = defaultdict(list)
         for n, (label, members) in enumerate(groups.items()):
             cells = [
-                (places[spell(line.row.config.choices[axis])], line.cells[metric.name])
+                (places[spell(line.row.config.choices[axis])], line.summaries[metric.name])
                 for line in members
             ]
             if not (
@@ -173,7 +173,7 @@ def _maps(lines: list[Line], metric: str, two: dict[str, list[Any]]) -> Iterator
         for line in groups[label]:
             choices = line.row.config.choices
             values[rows.index(spell(choices[down])), columns.index(spell(choices[across]))] = (
-                line.cells[metric].mean
+                line.summaries[metric].mean
             )
     if not np.isfinite(everything := np.array(list(tables.values()))).any():
         return

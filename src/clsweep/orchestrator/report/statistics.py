@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+# Student's t and its inverse. scipy.stats has them too, but takes far longer to import.
 from scipy.special import stdtr, stdtrit
 
 CONFIDENCE = 0.95
@@ -20,13 +21,17 @@ class Summary:
 
 
 def summarise(values: Sequence[float]) -> Summary:
+    """The mean and deviation, and the mean's confidence interval by Student's t."""
     n = len(values)
-    if n < 2:
-        return Summary(n, *values)
+    if n == 0:
+        return Summary(n)
+    if n == 1:
+        return Summary(n, mean=values[0])
+    # Equal values must have a deviation of exactly 0, which a rounded mean would spoil.
     mean = values[0] if len(set(values)) == 1 else math.fsum(values) / n
     std = math.hypot(*(value - mean for value in values)) / math.sqrt(n - 1)
-    half = float(stdtrit(n - 1, (1 + CONFIDENCE) / 2)) * std / math.sqrt(n)
-    return Summary(n, mean, std, mean - half, mean + half)
+    margin = float(stdtrit(n - 1, (1 + CONFIDENCE) / 2)) * std / math.sqrt(n)
+    return Summary(n, mean, std, mean - margin, mean + margin)
 
 
 def paired(
@@ -43,9 +48,11 @@ def paired(
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:
-    ranked = sorted((p, place) for place, p in enumerate(p_values) if p is not None)
+    """The p-values adjusted by Holm's step-down method. A None is no test, and stays None."""
+    ranked = sorted((p, index) for index, p in enumerate(p_values) if p is not None)
     adjusted: list[float | None] = [None] * len(p_values)
     highest = 0.0
-    for rank, (p, place) in enumerate(ranked):
-        adjusted[place] = highest = min(1.0, max(highest, (len(ranked) - rank) * p))
+    for rank, (p, index) in enumerate(ranked):
+        highest = max(highest, (len(ranked) - rank) * p)
+        adjusted[index] = min(1.0, highest)
     return adjusted
