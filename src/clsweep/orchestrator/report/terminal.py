@@ -1,64 +1,107 @@
-"""A table as aligned text."""
+"""A table as aligned text.
+
+rich.table is not used: it is far slower on thousands of rows, and it squeezes the columns of a
+table that is too wide, where this continues them in a block below.
+"""
 
 import re
 import textwrap
-from collections.abc import Iterator
+from itertools import zip_longest
 
 from rich.cells import cell_len, chop_cells
 
 from clsweep.orchestrator.report.cells import Sheet, footnotes, printable, sheets
 from clsweep.orchestrator.report.table import Table
 
+GAP = 2
+"""Spaces between columns."""
+MIN_LABEL_WIDTH = 16
+"""The first column is never wrapped to less than this."""
+HEADER_BREAK = re.compile(r"(?<=_)(?=[^_]{3,}(?:_\d+)?$)")
+"""Before a name's last word, which keeps a number that follows it: `knn_` and `error_10`."""
+
+Cell = list[str]
+"""The lines of text in one cell."""
+
 
 def as_text(table: Table, per_seed: bool = False, width: int = 10_000) -> str:
-    blocks = [f"{sheet.caption}\n\n{columns(sheet, width)}" for sheet in sheets(table, per_seed)]
-    notes = "\n".join(
+    parts = [f"{sheet.caption}\n\n{columns(sheet, width)}" for sheet in sheets(table, per_seed)]
+    notes = [
         textwrap.fill(printable(note), width, subsequent_indent="  ") for note in footnotes(table)
-    )
-    return "\n\n".join(filter(None, [*blocks, notes])) + "\n"
+    ]
+    if notes:
+        parts.append("\n".join(notes))
+    return "\n\n".join(parts) + "\n"
 
 
 def columns(sheet: Sheet, width: int) -> str:
-    """To fit `width`, headers break in two, then the figures go on in further blocks."""
+    """The sheet in aligned columns, with labels to the left and numbers to the right.
+
+    To fit `width`:
+    - headers break in two;
+    - the first column wraps, to leave room for at least one column of numbers;
+    - the numbers that still do not fit continue in further blocks.
+    """
+    labels = sheet.names
     body = [list(map(printable, cells)) for cells in sheet.body]
     header = [[printable(name)] for name in sheet.header]
+    widths = _column_widths(header, body)
+    if _total_width(widths) > width:
+        header = [HEADER_BREAK.split(name, maxsplit=1) for [name] in header]
+        widths = _column_widths(header, body)
+    room_for_first = width - sum(widths[1:labels]) - max(widths[1:]) - GAP * labels
+    widths[0] = min(widths[0], max(MIN_LABEL_WIDTH, room_for_first))
 
-    def widths() -> list[int]:
-        return [
-            max(map(cell_len, [*top, *(cells[n] for cells in body)]))
-            for n, top in enumerate(header)
-        ]
-
-    if sum(widths()) + 2 * len(header) - 2 > width:
-        header = [re.split(r"(?<=_)(?=[^_]{3,}(?:_\d+)?$)", name, maxsplit=1) for [name] in header]
-    sizes = widths()
-    sizes[0] = min(
-        sizes[0], max(16, width - sum(sizes[1 : sheet.names]) - max(sizes[1:]) - 2 * sheet.names)
-    )
-    blocks: list[list[int]] = []
-    for n in range(sheet.names, len(sizes)):
-        if not blocks or sum(sizes[k] + 2 for k in blocks[-1]) + sizes[n] > width:
-            blocks.append(list(range(1 if blocks else sheet.names)))
-        blocks[-1].append(n)
-
-    def lines(cells: list[list[str]], block: list[int]) -> Iterator[str]:
-        for level in range(max(len(cells[n]) for n in block)):
-            parts = [(cells[n][level] if level < len(cells[n]) else "", n) for n in block]
-            padded = [(text, " " * (sizes[n] - cell_len(text)), n) for text, n in parts]
-            yield "  ".join(
-                text + gap if n < sheet.names else gap + text for text, gap, n in padded
-            ).rstrip()
-
-    depth = max(map(len, header))
-    rows = [[[""] * (depth - len(top)) + top for top in header], [["-" * size] for size in sizes]]
+    header_height = max(map(len, header))
+    rows = [
+        [[""] * (header_height - len(cell)) + cell for cell in header],
+        [["-" * column_width] for column_width in widths],
+    ]
     for first, *rest in body:
-        rows.append(
-            [
-                [first] if cell_len(first) <= sizes[0] else chop_cells(first, sizes[0]),
-                *([cell] for cell in rest),
-            ]
-        )
-    blocks = blocks or [list(range(len(sizes)))]
-    return "\n\n".join(
-        "\n".join(line for cells in rows for line in lines(cells, block)) for block in blocks
-    )
+        rows.append([_wrap(first, widths[0]), *([text] for text in rest)])
+
+    blocks = []
+    for shown in _split_into_blocks(widths, labels, width):
+        lines = [line for row in rows for line in _format_row(row, shown, widths, labels)]
+        blocks.append("\n".join(lines))
+    return "\n\n".join(blocks)
+
+
+def _column_widths(header: list[Cell], body: list[list[str]]) -> list[int]:
+    return [
+        max(map(cell_len, [*heading, *(cells[column] for cells in body)]))
+        for column, heading in enumerate(header)
+    ]
+
+
+def _total_width(widths: list[int]) -> int:
+    return sum(widths) + GAP * (len(widths) - 1)
+
+
+def _wrap(text: str, width: int) -> Cell:
+    return [text] if cell_len(text) <= width else chop_cells(text, width)
+
+
+def _split_into_blocks(widths: list[int], labels: int, width: int) -> list[list[int]]:
+    """The columns of each block. The first block has all the labels, and the others column 0."""
+    blocks = [list(range(labels))]
+    for column in range(labels, len(widths)):
+        is_first_number = column == labels
+        fits = _total_width([widths[shown] for shown in [*blocks[-1], column]]) <= width
+        if fits or is_first_number:
+            blocks[-1].append(column)
+        else:
+            blocks.append([0, column])
+    return blocks
+
+
+def _format_row(row: list[Cell], shown: list[int], widths: list[int], labels: int) -> list[str]:
+    """The columns `shown` of one row, on as many lines as the tallest of them needs."""
+    lines = []
+    for texts in zip_longest(*(row[column] for column in shown), fillvalue=""):
+        padded = []
+        for column, text in zip(shown, texts, strict=True):
+            padding = " " * (widths[column] - cell_len(text))
+            padded.append(text + padding if column < labels else padding + text)
+        lines.append((" " * GAP).join(padded).rstrip())
+    return lines
