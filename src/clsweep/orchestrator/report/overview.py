@@ -1,8 +1,9 @@
 """Figures of final metrics across all configurations."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,181 +11,238 @@ from matplotlib.axes import Axes
 from clsweep.orchestrator.report.drawing import (
     COLOURS,
     DASHES,
+    LOG_SCALE_RATIO,
     MARKERS,
     Drawing,
     heat_map,
+    label_ticks,
     legend,
-    name_ticks,
     panels,
-    short,
+    wrap_label,
 )
 from clsweep.orchestrator.report.table import Line, Table
 from clsweep.orchestrator.scoring.metric import MetricInfo
 from clsweep.orchestrator.sweep.config import spell
 
 SECTION = "Across configurations"
-NAMED_ROWS, PANELS, MAPS = 24, 4, 6
+MAX_METRICS = 4
+"""Each has a panel, and they stand in one row."""
+MAX_SEED_ROWS = 24
+"""With more configurations, the figure of each seed's value is left out."""
+MAX_SETTINGS = 6
+"""How many of the grid's settings get a figure of their own."""
+MAX_HEAT_MAPS = 6
+MAX_LOG_TICKS = 5
+ARROWS = {"higher": " ↑", "lower": " ↓", None: ""}
+
+
+class Point(NamedTuple):
+    x: float
+    mean: float
+    std: float
 
 
 def drawings(table: Table) -> Iterator[Drawing]:
+    """Each seed's values, the metrics against each setting of the grid, and a heat map of two."""
     lines = [line for line in table.lines if line.row.finished]
-    metrics = [
-        table.info(name) for name in table.metrics if any(line.summaries[name].n for line in lines)
-    ][:PANELS]
+    measured = [name for name in table.metrics if any(line.summaries[name].n for line in lines)]
+    metrics = [table.info(name) for name in measured[:MAX_METRICS]]
     if len(lines) < 2 or not metrics:
         return
-    if len(lines) <= NAMED_ROWS:
-        yield _seeds(lines, metrics)
-    axes = _swept(lines)
-    for number, axis in enumerate(list(axes)[:MAPS], start=1):
-        yield _against(lines, metrics, axis, axes[axis], number)
-    if len(axes) > 1:
-        yield from _maps(
-            lines, metrics[0].name, dict(sorted(axes.items(), key=lambda item: -len(item[1]))[:2])
-        )
+    if len(lines) <= MAX_SEED_ROWS:
+        yield _draw_seeds(lines, metrics)
+    grid = _grid_values(lines)
+    for number, setting in enumerate(list(grid)[:MAX_SETTINGS], start=1):
+        yield _draw_setting(lines, metrics, setting, grid[setting], f"setting-{number}")
+    if len(grid) > 1 and (drawing := _draw_heat_maps(lines, metrics[0].name, grid)):
+        yield drawing
 
 
-def _swept(lines: list[Line]) -> dict[str, list[Any]]:
-    """The grid's axes with their values, in order if they are numbers."""
+def _grid_values(lines: list[Line]) -> dict[str, list[Any]]:
+    """Each setting that the grid varies, with its values, which are sorted if they are numbers."""
     found: dict[str, dict[str, Any]] = defaultdict(dict)
     for line in lines:
-        for axis, value in line.row.config.choices.items():
-            found[axis][spell(value)] = value
-    axes = {
-        axis: list(values.values())
-        for axis, values in found.items()
-        if len(values) > 1 and axis != "variant"
-    }
-    return {
-        axis: sorted(values) if _are_numbers(values) else values for axis, values in axes.items()
-    }
+        for setting, value in line.row.config.choices.items():
+            found[setting][spell(value)] = value  # Keyed by its text, since a list has no hash.
+    grid = {}
+    for setting, by_text in found.items():
+        values = list(by_text.values())
+        if len(values) > 1 and setting != "variant":
+            grid[setting] = sorted(values) if _are_numbers(values) else values
+    return grid
 
 
 def _are_numbers(values: list[Any]) -> bool:
-    return all(type(value) in (int, float) for value in values)
+    return all(type(value) in (int, float) for value in values)  # isinstance would let bool in.
 
 
-def _grouped(lines: list[Line], axes: list[str]) -> dict[str, list[Line]]:
-    """The lines that have all of `axes`, by what else tells them apart."""
+def _value_text(line: Line, setting: str) -> str:
+    return spell(line.row.config.choices[setting])
+
+
+def _group_by_other_settings(lines: list[Line], settings: list[str]) -> dict[str, list[Line]]:
+    """The lines that have all of `settings`, under a label made of their other choices."""
     groups = defaultdict(list)
-    many_sweeps = len({line.row.folder.root.uri for line in lines}) > 1
+    has_many_sweeps = len({line.row.folder.root.uri for line in lines}) > 1
     for line in lines:
         choices = line.row.config.choices
-        if all(axis in choices for axis in axes):
-            words = [
-                spell(value) if axis == "variant" else f"{axis.rpartition('.')[2]}={spell(value)}"
-                for axis, value in choices.items()
-                if axis not in axes
-            ]
-            groups[" ".join([line.row.sweep] * many_sweeps + words)].append(line)
+        if not all(setting in choices for setting in settings):
+            continue
+        words = []
+        if has_many_sweeps:
+            words.append(line.row.sweep)
+        for setting, value in choices.items():
+            if setting == "variant":
+                words.append(spell(value))
+            elif setting not in settings:
+                words.append(f"{setting.rpartition('.')[2]}={spell(value)}")
+        groups[" ".join(words)].append(line)
     return groups
 
 
-def _title(axes: Axes, metric: MetricInfo) -> None:
-    axes.set_title(short(metric.name) + {"higher": " ↑", "lower": " ↓", None: ""}[metric.better])
+def _set_title(axes: Axes, metric: MetricInfo) -> None:
+    axes.set_title(wrap_label(metric.name) + ARROWS[metric.better])
 
 
-def _seeds(lines: list[Line], metrics: list[MetricInfo]) -> Drawing:
-    figure, all_axes = panels(len(metrics), PANELS, 0.8 + 0.3 * len(lines), 2.6)
+def _draw_seeds(lines: list[Line], metrics: list[MetricInfo]) -> Drawing:
+    """A panel for each metric, with a row of dots for each configuration."""
+    figure, all_axes = panels(len(metrics), MAX_METRICS, height=0.8 + 0.3 * len(lines), width=2.6)
     for axes, metric in zip(all_axes, metrics, strict=True):
         for y, line in enumerate(lines):
-            values, cell = list(line.row.values(metric.name).values()), line.summaries[metric.name]
+            values = list(line.row.values(metric.name).values())
             axes.plot(values, [y] * len(values), ".", color="0.65")
-            if cell.mean is not None:
-                half = None if cell.ci_high is None else cell.ci_high - cell.mean
-                axes.errorbar(cell.mean, y, xerr=half, fmt="o", color=COLOURS[0], markersize=4)
-        labels = [short(line.row.label) if axes is all_axes[0] else "" for line in lines]
+            summary = line.summaries[metric.name]
+            if summary.mean is not None:
+                margin = None if summary.ci_high is None else summary.ci_high - summary.mean
+                axes.errorbar(summary.mean, y, xerr=margin, fmt="o", color=COLOURS[0], markersize=4)
+        labels = [wrap_label(line.row.label) if axes is all_axes[0] else "" for line in lines]
         axes.set_yticks(range(len(lines)), labels)
         axes.set_ylim(len(lines) - 0.5, -0.5)
         axes.locator_params(axis="x", nbins=4)
-        _title(axes, metric)
-    return Drawing(
-        SECTION, "seeds", "Each seed in grey, and the mean with its 95% interval.", figure
-    )
+        _set_title(axes, metric)
+    caption = "Each seed in grey, and the mean with its 95% interval."
+    return Drawing(SECTION, "seeds", caption, figure)
 
 
-def _against(
-    lines: list[Line], metrics: list[MetricInfo], axis: str, values: list[Any], number: int
+def _draw_setting(
+    lines: list[Line], metrics: list[MetricInfo], setting: str, values: list[Any], name: str
 ) -> Drawing:
-    groups, names = _grouped(lines, [axis]), list(map(spell, values))
-    is_crowded, is_numeric = len(groups) > len(COLOURS), _are_numbers(values)
-    places = dict(zip(names, values if is_numeric else range(len(names)), strict=True))
-    figure, all_axes = panels(len(metrics), PANELS, width=2.7)
+    """Each metric against `setting`, with a curve for each combination of the other settings."""
+    groups = _group_by_other_settings(lines, [setting])
+    is_crowded = len(groups) > len(COLOURS)
+    is_numeric = _are_numbers(values)
+    x_of = {spell(value): value if is_numeric else index for index, value in enumerate(values)}
+    figure, all_axes = panels(len(metrics), MAX_METRICS, width=2.7)
     handles = {}
     for axes, metric in zip(all_axes, metrics, strict=True):
-        means = defaultdict(list)
-        for n, (label, members) in enumerate(groups.items()):
-            cells = [
-                (places[spell(line.row.config.choices[axis])], line.summaries[metric.name])
-                for line in members
-            ]
-            if not (
-                points := sorted(
-                    (x, cell.mean, cell.std or 0) for x, cell in cells if cell.mean is not None
-                )
-            ):
-                continue
-            x, y, deviation = zip(*points, strict=True)
-            if is_crowded:
-                axes.plot(x, y, color="0.8", linewidth=0.6)
-                for place, mean, _ in points:
-                    means[place].append(mean)
-            else:
-                style = {
-                    "color": COLOURS[n],
-                    "marker": MARKERS[n],
-                    "linestyle": DASHES[n % 4] if is_numeric else "",
-                }
-                handles[label] = axes.errorbar(x, y, deviation, markersize=4, capsize=2, **style)  # type: ignore[arg-type]
+        curves = {
+            label: _points(group, metric.name, setting, x_of) for label, group in groups.items()
+        }
         if is_crowded:
-            axes.plot(
-                sorted(means),
-                [np.median(means[x]) for x in sorted(means)],
-                "o-",
-                color=COLOURS[0],
-                markersize=4,
-            )
-        if not is_numeric:
-            name_ticks(axes.xaxis, names)
-        elif values[0] > 0 and values[-1] > 20 * values[0] and np.median(values) < values[-1] / 3:
-            axes.set_xscale("log")
-            shown = values[:: -(-len(values) // 5)]
-            axes.set_xticks(shown, [f"{value:g}" for value in shown])
-            axes.minorticks_off()
-        axes.set_xlabel(short(axis))
-        _title(axes, metric)
+            _plot_with_median(axes, curves)
+        else:
+            handles.update(_plot_with_error_bars(axes, curves, joined=is_numeric))
+        _setting_axis(axes, setting, values)
+        _set_title(axes, metric)
     if len(handles) > 1:
         legend(figure, list(handles.values()), list(handles))
-    detail = (
-        "Each combination of the other settings in grey, and their median."
-        if is_crowded
-        else "Mean ± deviation over seeds."
-    )
-    return Drawing(SECTION, f"setting-{number}", f"Against {axis}. {detail}", figure)
+    if is_crowded:
+        detail = "Each combination of the other settings in grey, and their median."
+    else:
+        detail = "Mean ± deviation over seeds."
+    return Drawing(SECTION, name, f"Against {setting}. {detail}", figure)
 
 
-def _maps(lines: list[Line], metric: str, two: dict[str, list[Any]]) -> Iterator[Drawing]:
-    (across, columns), (down, rows) = (
-        (axis, list(map(spell, values))) for axis, values in two.items()
-    )
-    groups = _grouped(lines, [across, down])
-    tables = {label: np.full((len(rows), len(columns)), np.nan) for label in list(groups)[:MAPS]}
-    for label, values in tables.items():
-        for line in groups[label]:
-            choices = line.row.config.choices
-            values[rows.index(spell(choices[down])), columns.index(spell(choices[across]))] = (
-                line.summaries[metric].mean
+def _points(lines: list[Line], metric: str, setting: str, x_of: dict[str, float]) -> list[Point]:
+    """One for each line that has `metric`, from left to right."""
+    points = []
+    for line in lines:
+        summary = line.summaries[metric]
+        if summary.mean is not None:
+            points.append(Point(x_of[_value_text(line, setting)], summary.mean, summary.std or 0))
+    return sorted(points)
+
+
+def _plot_with_error_bars(
+    axes: Axes, curves: dict[str, list[Point]], joined: bool
+) -> dict[str, Any]:
+    """Each curve in a style of its own. Returns their handles by label, for the legend."""
+    handles = {}
+    for index, (label, points) in enumerate(curves.items()):
+        if points:
+            x, mean, std = zip(*points, strict=True)
+            handles[label] = axes.errorbar(
+                x,
+                mean,
+                std,
+                color=COLOURS[index],
+                marker=MARKERS[index],
+                linestyle=DASHES[index % len(DASHES)] if joined else "",
+                markersize=4,
+                capsize=2,
             )
-    if not np.isfinite(everything := np.array(list(tables.values()))).any():
-        return
-    figure, all_axes = panels(len(tables), height=3.4, width=3.6 if len(tables) > 1 else 6)
-    for axes, (label, values) in zip(all_axes, tables.items(), strict=True):
-        image = heat_map(
-            axes, values, rows, columns, (np.nanmin(everything), np.nanmax(everything)), ".3g"
+    return handles
+
+
+def _plot_with_median(axes: Axes, curves: dict[str, list[Point]]) -> None:
+    """Every curve in grey, and their median in colour."""
+    means_at = defaultdict(list)
+    for points in curves.values():
+        if points:
+            x, mean, _ = zip(*points, strict=True)
+            axes.plot(x, mean, color="0.8", linewidth=0.6)
+        for point in points:
+            means_at[point.x].append(point.mean)
+    all_x = sorted(means_at)
+    medians = [np.median(means_at[x]) for x in all_x]
+    axes.plot(all_x, medians, "o-", color=COLOURS[0], markersize=4)
+
+
+def _setting_axis(axes: Axes, setting: str, values: list[Any]) -> None:
+    if not _are_numbers(values):
+        label_ticks(axes.xaxis, list(map(spell, values)))
+    elif _suits_log_scale(values):
+        axes.set_xscale("log")
+        shown = values[:: math.ceil(len(values) / MAX_LOG_TICKS)]
+        axes.set_xticks(shown, [f"{value:g}" for value in shown])
+        axes.minorticks_off()
+    axes.set_xlabel(wrap_label(setting))
+
+
+def _suits_log_scale(values: list[float]) -> bool:
+    """Whether they are positive, span a wide range, and crowd its low end."""
+    low, high = min(values), max(values)
+    return low > 0 and high > LOG_SCALE_RATIO * low and bool(np.median(values) < high / 3)
+
+
+def _draw_heat_maps(lines: list[Line], metric: str, grid: dict[str, list[Any]]) -> Drawing | None:
+    """`metric` against the two settings with the most values, or None if no line has both.
+
+    Each combination of the other settings has a panel.
+    """
+    x_setting, y_setting = sorted(grid, key=lambda setting: -len(grid[setting]))[:2]
+    columns = list(map(spell, grid[x_setting]))
+    rows = list(map(spell, grid[y_setting]))
+    groups = _group_by_other_settings(lines, [x_setting, y_setting])
+    labels = list(groups)[:MAX_HEAT_MAPS]
+    means = np.full((len(labels), len(rows), len(columns)), np.nan)
+    for panel, label in enumerate(labels):
+        for line in groups[label]:
+            row = rows.index(_value_text(line, y_setting))
+            column = columns.index(_value_text(line, x_setting))
+            means[panel, row, column] = line.summaries[metric].mean
+    if not np.isfinite(means).any():
+        return None
+
+    limits = (np.nanmin(means), np.nanmax(means))
+    figure, all_axes = panels(len(labels), height=3.4, width=3.6 if len(labels) > 1 else 6)
+    for axes, label, values in zip(all_axes, labels, means, strict=True):
+        image = heat_map(axes, values, rows, columns, limits, number_format=".3g")
+        axes.set(
+            title=wrap_label(label), xlabel=wrap_label(x_setting), ylabel=wrap_label(y_setting)
         )
-        axes.set(title=short(label), xlabel=short(across), ylabel=short(down))
-    figure.colorbar(image, ax=all_axes, label=short(metric))
-    more = f" The first {MAPS} of {len(groups)} combinations of the other settings." * (
-        len(groups) > MAPS
-    )
-    yield Drawing(SECTION, "heat-map", f"Mean {metric} against {across} and {down}.{more}", figure)
+    figure.colorbar(image, ax=all_axes, label=wrap_label(metric))
+    caption = f"Mean {metric} against {x_setting} and {y_setting}."
+    if len(groups) > len(labels):
+        caption += f" The first {len(labels)} of {len(groups)} combinations of the other settings."
+    return Drawing(SECTION, "heat-map", caption, figure)
