@@ -1,6 +1,7 @@
 """YAML 1.2 becomes plain values that remember where they were written."""
 
 import io
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,16 @@ from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from clsweep.errors import InputError
 
-MAX_BYTES, MAX_DEPTH, MAX_VALUES = 256 << 10, 16, 200_000
-TAG = "tag:yaml.org,2002:"
+MAX_BYTES = 256 * 1024
+MAX_DEPTH = 16
+"""Levels of nesting. An alias inside its own anchor would nest for ever."""
+MAX_VALUES = 200_000
+"""Counted with aliases expanded, since a few lines of them can stand for billions of values."""
+
+TAG_PREFIX = "tag:yaml.org,2002:"
+NUMBER_TAGS = ("int", "float", "bool")
+TEXT_TAGS = ("str", "timestamp", "value")
+"""YAML tags `2024-01-31` as a timestamp and `=` as a value. Here both are text."""
 TEXT_KEYS = {"name", "base", "dataset", "stream.dataset", "class_order", "stream.class_order"}
 """Their values are taken as typed: `name: 1.10` is not the number 1.1."""
 
@@ -25,13 +34,14 @@ class Block(dict[str, Any]):
 
 
 def read(path: Path) -> Block:
+    """The mapping in a sweep file. Raises InputError if there is none to be read."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
     if len(data) > MAX_BYTES:
-        raise InputError(f"{path}: a sweep file may hold at most {MAX_BYTES >> 10} KiB.")
+        raise InputError(f"{path}: a sweep file may hold at most {MAX_BYTES // 1024} KiB.")
     document = parse(data, str(path))
     if not isinstance(document, Block):
         raise InputError(
@@ -42,60 +52,23 @@ def read(path: Path) -> Block:
 
 
 def parse(text: bytes | str, name: str, key: str = "") -> Any:
-    """`name` says where `text` is from, and `key` whose value it is."""
+    """The one document in `text`, or None if it is empty.
+
+    text: a file's bytes, or a string from the command line, whose errors give no line number.
+    name: where `text` is from, for errors.
+    key: the setting whose value it is, if it is not a whole file.
+    """
+    source = io.BytesIO(text) if isinstance(text, bytes) else io.StringIO(text)
     yaml = YAML(typ="safe", pure=True)
     yaml.max_depth = MAX_DEPTH
-    budget = MAX_VALUES
-
-    def place(at: Any) -> str:
-        return f"{name}:{at.line + 1}" if isinstance(text, bytes) and at else name
-
-    def convert(node: Node, depth: int, key: str) -> Any:
-        nonlocal budget
-        budget -= 1
-        if budget < 0 or depth > MAX_DEPTH:
-            limit = f"{MAX_VALUES:,} values" if budget < 0 else f"{MAX_DEPTH} levels"
-            raise InputError(f"{place(node.start_mark)}: aliases expand past the limit of {limit}.")
-        if isinstance(node, SequenceNode):
-            return [convert(item, depth + 1, key) for item in node.value]
-        if isinstance(node, MappingNode):
-            return mapping(node, depth)
-        kind = str(node.tag).removeprefix(TAG)
-        if kind == "null" or (kind in ("int", "float", "bool") and key not in TEXT_KEYS):
-            return yaml.constructor.construct_object(node)
-        if kind not in ("str", "timestamp", "value", "int", "float", "bool"):
-            raise InputError(f"{place(node.start_mark)}: the tag {node.tag} is not supported.")
-        return node.value.strip()
-
-    def mapping(node: Node, depth: int) -> Block:
-        block, merged = Block(), []
-        for key_node, value_node in node.value:
-            where = place(key_node.start_mark)
-            if not isinstance(key_node.value, str):
-                raise InputError(f"{where}: a key must be a plain word.")
-            key = key_node.value.strip()
-            value = convert(value_node, depth + 1, key)
-            if key_node.tag == TAG + "merge":
-                merged += value if isinstance(value, list) else [value]
-            elif key in block:
-                raise InputError(f"{where}: {key}: repeated, after {block.places[key]}. Keep one.")
-            else:
-                block[key], block.places[key] = value, where
-        for other in merged:
-            if not isinstance(other, Block):
-                raise InputError(f"{place(node.start_mark)}: `<<` takes a mapping.")
-            for key in other:
-                block.setdefault(key, other[key])
-                block.places.setdefault(key, other.places[key])
-        return block
-
+    converter = _NodeConverter(yaml, name, has_line_numbers=isinstance(text, bytes))
     try:
-        documents = [convert(root, 0, key) for root in yaml.compose_all(_stream(text))]
+        documents = [converter.convert(root, 0, key) for root in yaml.compose_all(source)]
     except MaxDepthExceededError:
         raise InputError(f"{name}: nested past the limit of {MAX_DEPTH} levels.") from None
     except (YAMLError, ValueError, KeyError) as error:
-        where = place(getattr(error, "problem_mark", None))
-        raise InputError(f"{where}: not valid YAML: {_explain(error)}") from None
+        place = converter.place(getattr(error, "problem_mark", None))
+        raise InputError(f"{place}: not valid YAML: {_explain(error)}") from None
     documents = [document for document in documents if document is not None]
     if len(documents) > 1:
         raise InputError(
@@ -104,11 +77,75 @@ def parse(text: bytes | str, name: str, key: str = "") -> Any:
     return documents[0] if documents else None
 
 
-def _stream(text: bytes | str) -> io.IOBase:
-    return io.BytesIO(text) if isinstance(text, bytes) else io.StringIO(text)
+@dataclass
+class _NodeConverter:
+    """Turns ruamel's nodes into lists, Blocks and scalars, and counts them against the limits."""
+
+    yaml: YAML
+    name: str
+    has_line_numbers: bool
+    values_seen: int = 0
+
+    def place(self, mark: Any) -> str:
+        """`file:line` for one of ruamel's marks, or the name alone."""
+        if self.has_line_numbers and mark:
+            return f"{self.name}:{mark.line + 1}"
+        return self.name
+
+    def convert(self, node: Node, depth: int, key: str) -> Any:
+        """`key` is the one that `node` stands under."""
+        self.values_seen += 1
+        if self.values_seen > MAX_VALUES:
+            raise self._error(node, f"aliases expand past the limit of {MAX_VALUES:,} values.")
+        if depth > MAX_DEPTH:
+            raise self._error(node, f"aliases expand past the limit of {MAX_DEPTH} levels.")
+        if isinstance(node, SequenceNode):
+            return [self.convert(item, depth + 1, key) for item in node.value]
+        if isinstance(node, MappingNode):
+            return self._convert_mapping(node, depth)
+        return self._convert_scalar(node, key)
+
+    def _convert_scalar(self, node: Node, key: str) -> Any:
+        tag = str(node.tag).removeprefix(TAG_PREFIX)
+        if tag == "null" or (tag in NUMBER_TAGS and key not in TEXT_KEYS):
+            return self.yaml.constructor.construct_object(node)
+        if tag in NUMBER_TAGS or tag in TEXT_TAGS:
+            return node.value.strip()
+        raise self._error(node, f"the tag {node.tag} is not supported.")
+
+    def _convert_mapping(self, node: Node, depth: int) -> Block:
+        block = Block()
+        merged = []  # What `<<` brings in. The block's own keys win, and then the earlier ones.
+        for key_node, value_node in node.value:
+            if not isinstance(key_node.value, str):
+                raise self._error(key_node, "a key must be a plain word.")
+            key = key_node.value.strip()
+            value = self.convert(value_node, depth + 1, key)
+            if key_node.tag == TAG_PREFIX + "merge":
+                if isinstance(value, list):
+                    merged.extend(value)
+                else:
+                    merged.append(value)
+            elif key in block:
+                cause = f"{key}: repeated, after {block.places[key]}. Keep one."
+                raise self._error(key_node, cause)
+            else:
+                block[key] = value
+                block.places[key] = self.place(key_node.start_mark)
+        for other in merged:
+            if not isinstance(other, Block):
+                raise self._error(node, "`<<` takes a mapping.")
+            for key in other:
+                block.setdefault(key, other[key])
+                block.places.setdefault(key, other.places[key])
+        return block
+
+    def _error(self, node: Node, cause: str) -> InputError:
+        return InputError(f"{self.place(node.start_mark)}: {cause}")
 
 
 def _explain(error: Exception) -> str:
+    """The parser's complaint, with what to do about it."""
     problem = getattr(error, "problem", None) or str(error).splitlines()[0]
     if "'\\t'" in problem:
         return "it has a tab. Indent with spaces."

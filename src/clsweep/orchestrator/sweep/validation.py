@@ -1,4 +1,4 @@
-"""Build typed settings from a layer, and word what is wrong with its file, line and key."""
+"""Build typed settings from a layer, and report a mistake with its file, line and key."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,51 +13,83 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 def section(layer: Layer, name: str) -> Layer:
-    start = f"{name}."
-    return {key.removeprefix(start): one for key, one in layer.items() if key.startswith(start)}
+    """The entries under `name`, without that prefix: `learner.lr` becomes `lr`."""
+    prefix = f"{name}."
+    return {
+        key.removeprefix(prefix): entry for key, entry in layer.items() if key.startswith(prefix)
+    }
 
 
 def validate(
     model: type[Model], name: str, entries: Layer, place: str, also: Iterable[str] = ()
 ) -> Model:
-    """Build `model` from one section. `also` are the section's keys that others take."""
+    """Build `model` from the `entries` of the section `name`, or raise InputError.
+
+    place: where an error is said to be if there are no entries.
+    also: the section's keys that other models take, to suggest for a misspelt one.
+    """
+    try:
+        return model.model_validate(_nest(entries))
+    except ValidationError as error:
+        raise _explain(error, [*model.model_fields, *also], name, entries, place) from None
+
+
+def _nest(entries: Layer) -> dict[str, Any]:
+    """The values under dotted keys as nested dicts: `a.b` becomes `{"a": {"b": ...}}`."""
     values: dict[str, Any] = {}
     for key, entry in entries.items():
         *parents, last = key.split(".")
         inner = values
         for parent in parents:
+            # A copy, since the dict that is there may be an entry's own value.
             inner[parent] = dict(inner[parent]) if isinstance(inner.get(parent), dict) else {}
             inner = inner[parent]
         inner[last] = entry.value
-    try:
-        return model.model_validate(values)
-    except ValidationError as error:
-        raise _explain(error, [*model.model_fields, *also], name, entries, place) from None
+    return values
 
 
 def _explain(
-    error: ValidationError, keys: list[str], name: str, entries: Layer, place: str
+    error: ValidationError, known_keys: list[str], name: str, entries: Layer, place: str
 ) -> InputError:
+    """One of pydantic's complaints, at the line that caused it."""
     problems = error.errors()
-    first = next((one for one in problems if one["type"] == "extra_forbidden"), problems[0])
-    path = ".".join(map(str, first["loc"]))
-    blamed = (
-        key for key in entries if f"{path}.".startswith(f"{key}.") or key.startswith(f"{path}.")
-    )
-    key = next(blamed, path)
-    latest = max(
-        entries.values(), key=lambda entry: entry.rank, default=Entry(None, place, Path(), 0)
-    )
-    entry, full_key = entries.get(key, latest), f"{name}.{key}".strip(".")
-    if first["type"] == "extra_forbidden":
-        return entry.error(full_key, f"unknown setting. {suggest(path, keys)}")
-    if first["type"] == "missing" and key not in entries:
+    # An unknown key comes first, since a misspelling also makes the right key seem missing.
+    unknown = [problem for problem in problems if problem["type"] == "extra_forbidden"]
+    problem = unknown[0] if unknown else problems[0]
+    path = ".".join(map(str, problem["loc"]))
+    key = _key_for_path(path, entries)
+    full_key = f"{name}.{key}".strip(".")
+    entry = entries[key] if key in entries else _highest_ranked(entries, place)
+
+    if unknown:
+        return entry.error(full_key, f"unknown setting. {suggest(path, known_keys)}")
+    if problem["type"] == "missing" and key not in entries:
         return entry.error(full_key, "it has no default. Set it.")
     # A setting that takes several kinds of value gives one complaint for each kind.
-    causes = [one["msg"] for one in problems if one["loc"][:1] == first["loc"][:1]]
-    cause = ", or ".join(
-        dict.fromkeys(c.removeprefix("Value error, ").removeprefix("Input ") for c in causes)
-    )
-    cause = cause.replace("valid tuple", "list, such as [1, 2]").replace("Tuple", "the list")
-    given = f"got {entry.value!r:.80}; " if key in entries else ""
-    return entry.error(full_key, f"{given}{cause}.")
+    messages = [other["msg"] for other in problems if other["loc"][:1] == problem["loc"][:1]]
+    cause = _reword(messages)
+    if key in entries:
+        cause = f"got {entry.value!r:.80}; {cause}"
+    return entry.error(full_key, f"{cause}.")
+
+
+def _key_for_path(path: str, entries: Layer) -> str:
+    """The first key that is pydantic's `path`, or lies above or below it. Else `path` itself."""
+    for key in entries:
+        if key == path or path.startswith(f"{key}.") or key.startswith(f"{path}."):
+            return key
+    return path
+
+
+def _highest_ranked(entries: Layer, place: str) -> Entry:
+    """The entry to point at when no single key is at fault."""
+    if not entries:
+        return Entry(value=None, place=place, folder=Path(), rank=0)
+    return max(entries.values(), key=lambda entry: entry.rank)
+
+
+def _reword(messages: list[str]) -> str:
+    """pydantic's messages as one clause, in the words of YAML and not of Python."""
+    causes = [text.removeprefix("Value error, ").removeprefix("Input ") for text in messages]
+    cause = ", or ".join(dict.fromkeys(causes))
+    return cause.replace("valid tuple", "list, such as [1, 2]").replace("Tuple", "the list")
