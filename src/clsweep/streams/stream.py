@@ -1,5 +1,6 @@
 """A stream: which rows come at each position. A pure function of settings, data and seed."""
 
+import math
 from bisect import bisect_right
 from dataclasses import dataclass
 from itertools import accumulate
@@ -12,53 +13,69 @@ from clsweep.streams.dataset import Dataset, group_by, stratified
 from clsweep.streams.scenarios import Scenario
 
 VALIDATION_SHARE = 1 / 6
+"""Of each class's training images, which are held out and scored in place of the test images."""
+MAX_CACHED_EPOCHS = 8
+"""How many shuffled orders are kept. Any of them can be made again from the seed."""
 
 
 @dataclass(frozen=True)
 class Task:
+    """One task of a stream. A row is an index into the data set, and each array is 1-D."""
+
     train: np.ndarray
     """The rows that it streams."""
     test: np.ndarray
     """The rows that it is scored on."""
     classes: np.ndarray
+    """The labels of its training rows, sorted, each once."""
     batches: int
     images: int
     """How many it streams in all, repeats included."""
 
 
 class Stream:
+    """The batches of all tasks, one after another. A position counts batches from 0."""
+
     def __init__(
         self, dataset: Dataset, scenario: Scenario, seed: int, validation: bool = False
     ) -> None:
         """With `validation`, a cut of the training images is scored and no test image read."""
-        self.dataset, self.scenario, self.seed = dataset, scenario, seed
-        train, test = ~dataset.is_test, dataset.is_test
+        self.dataset = dataset
+        self.scenario = scenario
+        self.seed = seed
+        is_train = ~dataset.is_test
+        is_scored = dataset.is_test
         if validation:
-            test = np.zeros_like(test)
-            test[train] = stratified(dataset.labels[train], VALIDATION_SHARE, generator(0, "cut"))
-            train &= ~test
+            random = generator(0, "cut")  # Every seed is scored on the same images.
+            is_scored = np.zeros_like(is_train)
+            is_scored[is_train] = stratified(dataset.labels[is_train], VALIDATION_SHARE, random)
+            is_train &= ~is_scored
+        self._tasks_overlap = scenario.borrow(1) is not None
         self._task_of_row = scenario.assign(dataset, seed)
         self.tasks = [
-            self._task(number, rows[train[rows]], rows[test[rows]])
+            self._make_task(number, rows[is_train[rows]], rows[is_scored[rows]])
             for number, rows in group_by(self._task_of_row).items()
         ]
         self.starts = [0, *accumulate(task.batches for task in self.tasks)]
         """The position at which each task begins, and then the stream's length."""
-        self._orders: dict[tuple[int, int], np.ndarray] = {}
-        self._drawn: dict[int, np.ndarray] = {}
+        self._epoch_orders: dict[tuple[int, int], np.ndarray] = {}
+        self._offsets: dict[int, np.ndarray] = {}
 
-    def _task(self, number: int, train: np.ndarray, test: np.ndarray) -> Task:
+    def _make_task(self, number: int, train: np.ndarray, test: np.ndarray) -> Task:
         if not len(train) or not len(test):
+            purpose = "score" if len(train) else "train"
             raise SettingError(
                 "stream.scenario",
-                f"task {number + 1} would have no images to {'score' if len(train) else 'train'} "
-                "on. Use fewer tasks or more images.",
+                f"task {number + 1} would have no images to {purpose} on. "
+                "Use fewer tasks or more images.",
             )
         size = self.scenario.batch_size
-        batches = self.scenario.batches_per_task or -(-len(train) // size)
-        one_pass = not self.scenario.batches_per_task and self.scenario.borrow(1) is None
-        classes = np.unique(self.dataset.labels[train])
-        return Task(train, test, classes, batches, len(train) if one_pass else batches * size)
+        batches = self.scenario.batches_per_task or math.ceil(len(train) / size)
+        if self.scenario.batches_per_task or self._tasks_overlap:
+            images = batches * size
+        else:
+            images = len(train)  # One pass, whose last batch may be short.
+        return Task(train, test, np.unique(self.dataset.labels[train]), batches, images)
 
     def __len__(self) -> int:
         return self.starts[-1]
@@ -67,49 +84,63 @@ class Stream:
         return bisect_right(self.starts, position) - 1
 
     def rows(self, position: int) -> np.ndarray:
-        """The rows of the batch at `position`."""
+        """The rows (N,) of the batch at `position`."""
         number = self.task_at(position)
-        batch, size = position - self.starts[number], self.scenario.batch_size
-        if (drawn := self._drawn_so_far(number)) is None:
-            stop = min((batch + 1) * size, self.tasks[number].images)
-            return self._draw(number, batch * size, stop)
-        spans = enumerate(drawn[:, batch : batch + 2].tolist(), start=number - 1)
-        rows = [self._draw(task, start, stop) for task, (start, stop) in spans if stop > start]
-        return generator(self.seed, "mix", position).permutation(np.concatenate(rows))
+        batch = position - self.starts[number]
+        if not self._tasks_overlap:
+            start = batch * self.scenario.batch_size
+            stop = min(start + self.scenario.batch_size, self.tasks[number].images)
+            return self._shuffled_rows(number, start, stop)
+        offsets = self._overlap_offsets(number)
+        pieces = []
+        for source, task in enumerate((number - 1, number, number + 1)):
+            start, stop = offsets[source, batch : batch + 2].tolist()
+            if stop > start:
+                pieces.append(self._shuffled_rows(task, start, stop))
+        return generator(self.seed, "mix", position).permutation(np.concatenate(pieces))
 
-    def _drawn_so_far(self, number: int) -> np.ndarray | None:
-        """Where tasks overlap: images taken before each batch from the last, this and next task."""
-        if number not in self._drawn:
-            if (borrowed := self.scenario.borrow(self.tasks[number].batches)) is None:
-                return None
-            earlier, later = (
-                borrowed[0] * (number > 0),
-                borrowed[1] * (number < len(self.tasks) - 1),
-            )
-            counts = np.stack([earlier, self.scenario.batch_size - earlier - later, later])
-            # Each task's images are drawn in one unbroken order: first by the task before it,
-            # then by itself, then by the task after it.
-            before = self._drawn_so_far(number - 1) if number else None
-            begin = [0, 0, 0] if before is None else [before[1, -1], before[2, -1], 0]
-            self._drawn[number] = np.column_stack([begin, counts]).cumsum(axis=1)
-        return self._drawn[number]
+    def _overlap_offsets(self, number: int) -> np.ndarray:
+        """Where each batch of a task begins in the shuffled rows of the tasks that it mixes.
 
-    def _draw(self, number: int, start: int, stop: int) -> np.ndarray:
-        """A stretch of the task's endless sequence of shuffled passes."""
+        Returns (3, batches + 1), for the previous task, this one and the next. The last column is
+        where the last batch ends.
+        """
+        if number in self._offsets:
+            return self._offsets[number]
+        borrowed = self.scenario.borrow(self.tasks[number].batches)
+        assert borrowed is not None
+        from_previous, from_next = borrowed
+        if number == 0:
+            from_previous = np.zeros_like(from_previous)
+        if number == len(self.tasks) - 1:
+            from_next = np.zeros_like(from_next)
+        from_own = self.scenario.batch_size - from_previous - from_next
+        counts = np.stack([from_previous, from_own, from_next])
+        # Each task's images are drawn in one unbroken order: first by the task before it,
+        # then by itself, then by the task after it.
+        first_offsets = [0, 0, 0]
+        if number > 0:
+            _, used_of_previous, used_of_own = self._overlap_offsets(number - 1)[:, -1]
+            first_offsets = [used_of_previous, used_of_own, 0]
+        self._offsets[number] = np.column_stack([first_offsets, counts]).cumsum(axis=1)
+        return self._offsets[number]
+
+    def _shuffled_rows(self, number: int, start: int, stop: int) -> np.ndarray:
+        """The slice `start:stop` of the task's training rows, shuffled anew for every epoch."""
         count = len(self.tasks[number].train)
         pieces = [
-            self._order(number, epoch)[max(0, start - epoch * count) : stop - epoch * count]
+            self._epoch_order(number, epoch)[max(0, start - epoch * count) : stop - epoch * count]
             for epoch in range(start // count, (stop - 1) // count + 1)
         ]
         return np.concatenate(pieces)
 
-    def _order(self, number: int, epoch: int) -> np.ndarray:
-        if (number, epoch) not in self._orders:
-            if len(self._orders) >= 8:
-                self._orders.clear()
+    def _epoch_order(self, number: int, epoch: int) -> np.ndarray:
+        if (number, epoch) not in self._epoch_orders:
+            if len(self._epoch_orders) >= MAX_CACHED_EPOCHS:
+                self._epoch_orders.clear()
             random = generator(self.seed, "order", number, epoch)
-            self._orders[number, epoch] = random.permutation(self.tasks[number].train)
-        return self._orders[number, epoch]
+            self._epoch_orders[number, epoch] = random.permutation(self.tasks[number].train)
+        return self._epoch_orders[number, epoch]
 
     def labelled(self, number: int, per_class: int | None) -> np.ndarray:
         """The task's rows whose labels a read-out may use, class by class.
@@ -118,11 +149,11 @@ class Stream:
         """
         rows = generator(self.seed, "labelled", number).permutation(self.tasks[number].train)
         by_class = group_by(self.dataset.labels[rows]).values()
-        return np.concatenate([rows[places[:per_class]] for places in by_class])
+        return np.concatenate([rows[indices[:per_class]] for indices in by_class])
 
     def show(self, images: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """The uint8 (N, C, H, W) images at `rows`, each as its own task shows it."""
+        """The uint8 (N, C, H, W) images at `rows` (N,), each as its own task shows it."""
         shown = np.empty_like(images)
-        for number, places in group_by(self._task_of_row[rows]).items():
-            shown[places] = self.scenario.show(images[places], rows[places], number, self.seed)
+        for number, indices in group_by(self._task_of_row[rows]).items():
+            shown[indices] = self.scenario.show(images[indices], rows[indices], number, self.seed)
         return shown
