@@ -20,7 +20,7 @@ class Sheet:
     caption: str
     header: list[str]
     body: list[list[str]]
-    names: int
+    label_columns: int
     """How many columns, from the left, say what the row is. The rest hold numbers."""
     best: set[tuple[int, int]] = field(default_factory=set)
     """The (row, column) in the body of each cell to print in bold."""
@@ -64,10 +64,10 @@ def _format_value(metric: MetricInfo, mean: float | None = None, std: float | No
 
 
 def _summary_sheet(table: Table) -> Sheet:
-    sheet = Sheet(table.caption, ["config", "told", "n", *table.metrics], [], names=3)
+    sheet = Sheet(table.caption, ["config", "told", "n", *table.metrics], [], label_columns=3)
     best = _best_values(table)
     for line in table.lines:
-        for column, metric in enumerate(table.metrics, start=sheet.names):
+        for column, metric in enumerate(table.metrics, start=sheet.label_columns):
             if (id(line), metric) in best:
                 sheet.best.add((len(sheet.body), column))
         sheet.body.append(_summary_cells(table, line))
@@ -116,7 +116,7 @@ def _differences_sheet(table: Table) -> Sheet:
         for metric, difference in line.differences.items()
     ]
     caption = f"Differences from {table.baseline}, paired by seed."
-    return Sheet(caption, header, body, names=3)
+    return Sheet(caption, header, body, label_columns=3)
 
 
 def _difference_cells(metric: MetricInfo, difference: Difference) -> list[str]:
@@ -139,4 +139,4 @@ def _per_seed_sheet(table: Table) -> Sheet:
             cells = [_format_value(table.info(name), values.get(name)) for name in table.metrics]
             body.append([line.row.label, str(seed), stored.state, *cells])
     caption = f"Each seed, on the {' and '.join(table.splits)} images."
-    return Sheet(caption, ["config", "seed", "state", *table.metrics], body, names=3)
+    return Sheet(caption, ["config", "seed", "state", *table.metrics], body, label_columns=3)

@@ -36,7 +36,7 @@ def as_markdown(table: Table, per_seed: bool = False) -> str:
 
 def _markdown_table(sheet: Sheet) -> str:
     header = list(map(_escape_markdown, sheet.header))
-    alignment = ["---" if column < sheet.names else "---:" for column in range(len(header))]
+    alignment = ["---" if column < sheet.label_columns else "---:" for column in range(len(header))]
     body = [list(map(_escape_markdown, cells)) for cells in sheet.body]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, alignment, *body])
 
@@ -59,7 +59,7 @@ def _latex_table(sheet: Sheet, notes: list[str]) -> list[str]:
     if sheet.best:
         caption.append("The best is in bold.")
     caption += notes
-    alignment = "l" * sheet.names + "r" * (len(sheet.header) - sheet.names)
+    alignment = "l" * sheet.label_columns + "r" * (len(sheet.header) - sheet.label_columns)
     header = list(map(_escape_latex, sheet.header))
     body = [list(map(_escape_latex, cells)) for cells in sheet.body]
     for row, column in sheet.best:

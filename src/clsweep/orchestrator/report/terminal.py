@@ -42,7 +42,7 @@ def columns(sheet: Sheet, width: int) -> str:
     - the first column wraps, to leave room for at least one column of numbers;
     - the numbers that still do not fit continue in further blocks.
     """
-    labels = sheet.names
+    labels = sheet.label_columns
     body = [list(map(printable, cells)) for cells in sheet.body]
     header = [[printable(name)] for name in sheet.header]
     widths = _column_widths(header, body)
