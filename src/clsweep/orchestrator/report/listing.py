@@ -16,7 +16,7 @@ SCALARS_SHOWN = 4
 def _listed(header: list[str], body: list[list[str]]) -> str:
     if not body:
         return ""
-    return columns(Sheet("", header, body, names=len(header)), width=10_000) + "\n\n"
+    return columns(Sheet("", header, body, label_columns=len(header)), width=10_000) + "\n\n"
 
 
 def _counts(states: list[TrialState]) -> str:
