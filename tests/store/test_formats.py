@@ -79,6 +79,8 @@ def test_a_grid_of_format_1_shares_its_trainings_from_where_they_are(orders):
     assert clsweep.evaluate(folder, in_process=True).finished
     rows = clsweep.results(folder).to_pylist()
     assert [row["n"] for row in rows if row["metric"] == "accuracy"] == [4, 4, 4]
+    clsweep.evaluate(folder, "eval.metrics=[accuracy, average_accuracy]", in_process=True)
+    assert clsweep.resume(folder, in_process=True).finished
     assert len(orders.learnt()) == learnt
     assert_as_expected(folder, expected)
     assert invoke("report", folder, "--format", "html")[1].count("<img") >= 4

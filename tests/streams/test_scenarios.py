@@ -149,3 +149,11 @@ def test_rotation_is_scipys_bilinear(degrees):
         images.astype(float), degrees, (3, 2), reshape=False, order=1, mode="grid-constant"
     )
     assert np.abs(rotate(images, degrees) - expected).max() < 0.51
+
+
+def test_a_drift_of_many_tasks_can_be_entered_at_its_end():
+    labels = np.arange(1500).repeat(3)
+    names, is_test = tuple(map(str, range(1500))), np.arange(len(labels)) % 3 == 0
+    dataset = Dataset(Folder.at("."), "", (1, 2, 2), names, labels, is_test)
+    stream = Stream(dataset, Drift(classes_per_task=1, batch_size=4), seed=0)
+    assert set(labels[stream.rows(len(stream) - 1)]) == {1498, 1499}

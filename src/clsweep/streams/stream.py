@@ -91,7 +91,9 @@ class Stream:
             start = batch * self.scenario.batch_size
             stop = min(start + self.scenario.batch_size, self.tasks[number].images)
             return self._shuffled_rows(number, start, stop)
-        offsets = self._overlap_offsets(number)
+        for unreached in range(len(self._offsets), number + 1):
+            self._offsets[unreached] = self._overlap_offsets(unreached)
+        offsets = self._offsets[number]
         pieces = []
         for source, task in enumerate((number - 1, number, number + 1)):
             start, stop = offsets[source, batch : batch + 2].tolist()
@@ -103,10 +105,8 @@ class Stream:
         """Where each batch of a task begins in the shuffled rows of the tasks that it mixes.
 
         Returns (3, batches + 1), for the previous task, this one and the next. The last column is
-        where the last batch ends.
+        where the last batch ends. The previous task's must be known.
         """
-        if number in self._offsets:
-            return self._offsets[number]
         borrowed = self.scenario.borrow(self.tasks[number].batches)
         assert borrowed is not None
         from_previous, from_next = borrowed
@@ -120,10 +120,9 @@ class Stream:
         # then by itself, then by the task after it.
         first_offsets = [0, 0, 0]
         if number > 0:
-            _, used_of_previous, used_of_own = self._overlap_offsets(number - 1)[:, -1]
+            _, used_of_previous, used_of_own = self._offsets[number - 1][:, -1]
             first_offsets = [used_of_previous, used_of_own, 0]
-        self._offsets[number] = np.column_stack([first_offsets, counts]).cumsum(axis=1)
-        return self._offsets[number]
+        return np.column_stack([first_offsets, counts]).cumsum(axis=1)
 
     def _shuffled_rows(self, number: int, start: int, stop: int) -> np.ndarray:
         """The slice `start:stop` of the task's training rows, shuffled anew for every epoch."""

@@ -19,8 +19,10 @@ QUERIES = 16
 REFERENCES = 12 if "+avx512bw" in _FEATURES else 6
 """In a tile: as many as there are registers for their sums."""
 
-_INT16, _INT32, _FLOAT = ir.IntType(16), ir.IntType(32), ir.FloatType()
-_SUMS, _FLOATS = ir.VectorType(_INT32, QUERIES), ir.VectorType(_FLOAT, QUERIES)
+_INT16 = ir.IntType(16)
+_INT32 = ir.IntType(32)
+_SUMS = ir.VectorType(_INT32, QUERIES)
+_FLOATS = ir.VectorType(ir.FloatType(), QUERIES)
 
 
 @intrinsic

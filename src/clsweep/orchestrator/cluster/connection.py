@@ -61,9 +61,8 @@ def capacity(address: str | None) -> Capacity:
     possible = []
     for name, kind in config.get("available_node_types", {}).items():
         if name != config.get("head_node_type"):
-            possible += [_size(kind.get("resources", {}))] * min(
-                limit, kind.get("max_workers", limit)
-            )
+            count = min(limit, kind.get("max_workers", limit))
+            possible += [_size(kind.get("resources", {})) for _ in range(count)]
     # The autoscaler fills in a node type's resources from its cloud where the file gives none.
     return Capacity(present, possible, on_kubernetes or any(not cpus for cpus, _ in possible))
 

@@ -238,6 +238,8 @@ def run_all(name: str, settings: Sequence[str], device: str) -> Iterator[tuple[s
         yield f"it runs on {label} images", (found := problem(runs, subject))
         if not found:
             working.append(subject)
-    for promise, check in PROMISES.items() if working else ():
+    if not working:
+        return
+    for promise, check in PROMISES.items():
         problems = (problem(check, subject) for subject in working)
         yield promise, next(filter(None, problems), None)

@@ -55,7 +55,7 @@ def _started_afresh(plan: Plan) -> list[Work]:
     return [
         work
         for work in plan.work.values()
-        if work.trains and not plan.is_set_aside(work.id) and all(_lacking(plan, work))
+        if work.trains and work.id not in plan.set_aside and all(_lacking(plan, work))
     ]
 
 

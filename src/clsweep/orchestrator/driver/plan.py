@@ -132,13 +132,15 @@ class Plan:
                 "code's."
             )
 
-    def is_set_aside(self, training_id: str) -> bool:
-        return self.on_change == "rerun" and training_id in self.changes.trainings
+    @property
+    def set_aside(self) -> set[str]:
+        """The trainings that start afresh, since their learner's code has changed."""
+        return self.changes.trainings if self.on_change == "rerun" else set()
 
     def needs(self, trial: Trial) -> Needs:
         history, is_rerun = self.histories[trial.training_id], self.on_change == "rerun"
-        if self.is_set_aside(trial.training_id):
-            history = history.set_aside()
+        if trial.training_id in self.set_aside:
+            history = history.emptied()
         outdated = self.changes.metrics.get(trial.id, set()) if is_rerun else set()
         return needs(trial, history, outdated, self.may_train)
 
@@ -191,7 +193,7 @@ class Plan:
 
     def set_changed_trainings_aside(self) -> None:
         """Under `--rerun`, once nothing can refuse the run any more."""
-        for key in self.changes.trainings if self.on_change == "rerun" else ():
+        for key in self.set_aside:
             history = self.histories[key]
             attempt = Attempt(self.folder.root, key, history.next_attempt())
             attempt.set_earlier_aside("the code changed")

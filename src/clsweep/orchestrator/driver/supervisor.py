@@ -30,6 +30,8 @@ class Supervisor:
                 if capacity := self.executor.open(self.should_stop):
                     for notice in self.schedule.begin(capacity):
                         self.view.say(notice)
+                    for training_id in self.schedule.plan.set_aside:
+                        self.mirror.changed(training_id, is_running=False)
                     self._work()
                 return
             except RayLostError as error:

@@ -15,7 +15,8 @@ QUIET = {
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
 }
 """The environment of any process that imports MLflow."""
-DATABASE, ARTIFACTS = "mlflow.db", "mlflow-artifacts"
+DATABASE = "mlflow.db"
+ARTIFACTS = "mlflow-artifacts"
 
 
 def tracking_server() -> str | None:

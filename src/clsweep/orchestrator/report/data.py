@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from clsweep.orchestrator.report.table import Line, Table
+from clsweep.orchestrator.report.table import PUBLISHED, Line, Table
 
 COLUMNS = ("config", "metric", "n", "n_expected", "mean", "std", "ci_low", "ci_high", "notes")
 DIFFERENCE_COLUMNS = (
@@ -43,8 +43,7 @@ def _seed_records(line: Line) -> Iterator[dict[str, Any]]:
 def _summary_records(table: Table, line: Line) -> Iterator[dict[str, Any]]:
     row = line.row
     notes = [f"{row.config.eval['split']} split", *line.notes]
-    if table.is_ranked:
-        notes += table.warnings()[-1:]  # The warning about picking on test images comes last.
+    notes += [warning for warning in table.warnings() if warning != PUBLISHED]
     for metric, summary in line.summaries.items():
         # A row with no finished seed keeps its empty records, so that it does not go unseen.
         if row.finished and not summary.n:

@@ -24,8 +24,10 @@ CACHE_BYTES = 128 << 10
 """Of rounded references, that stay in a core's cache while all the queries pass."""
 PIECE_NUMBERS = 1 << 21
 """Of references that are sketched at a time."""
-SAMPLE, HELD_OUT = 2048, 256
-"""Queries from which principal components are found, and on which they are then tried."""
+SAMPLE = 2048
+"""Queries from which principal components are found."""
+HELD_OUT = 256
+"""Of those, the ones on which the components are tried instead."""
 MOST_COMPONENTS = 512
 SHARE_KEPT = 0.88
 """Of the squared distance between neighbours, that the components must hold to be of use."""

@@ -105,7 +105,8 @@ class Scorer:
             # Under drift a batch may hold the next task's classes, which no read-out can name yet.
             rows = rows[~np.isin(rows, known) & np.isin(labels[rows], labels[known])]
         if len(rows):
-            name, by_task = f"batch {position} {self.labelled.name}", [rows[:0]] * task + [rows]
+            name = f"batch {position} {self.labelled.name}"
+            by_task = [rows if number == task else rows[:0] for number in range(task + 1)]
             batch = Selection.of("batch", name, by_task, self.inference.batch_size)
             self._measure(metrics, ReadOuts(self.inference, batch, self.labelled, task), position)
 

@@ -72,7 +72,7 @@ class Attempt:
         """Save, then drop all earlier checkpoints but `previous`, which is known to be whole."""
         stem = f"checkpoint-{content['position']:09d}"
         record = self._write(f"{stem}.json", content, files, prefix=f"{stem}-")
-        self._drop_checkpoints(keep=[record, *filter(None, [previous])])
+        self._drop_checkpoints(keep=[record, previous] if previous else [record])
         return record
 
     def finish(self, content: dict[str, Any], files: Files) -> None:

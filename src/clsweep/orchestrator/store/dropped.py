@@ -15,7 +15,9 @@ def dropped_trials(table: Sweep, histories: dict[str, History]) -> list[Trial]:
     found: dict[str, Trial] = {}
     for history in histories.values():
         gone = {key for record in history.saved for key in record.content["scores"]} - in_table
-        for attempt in history.attempts if gone else ():
+        if not gone:
+            continue
+        for attempt in history.attempts:
             found |= {trial.id: trial for trial in attempt.trials() if trial.id in gone}
     configs = _labelled({trial.config.id: trial.config for trial in found.values()}, table)
     trials = [Trial(configs[trial.config.id], trial.seed) for trial in found.values()]

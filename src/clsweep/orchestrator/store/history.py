@@ -109,7 +109,7 @@ class History:
     def reread(self) -> History:
         return History.read(self.root, self.id, self.format_1_trials)
 
-    def set_aside(self) -> History:
+    def emptied(self) -> History:
         """As it would be with no attempt counting."""
         return History(self.root, self.id, [], {})
 
@@ -203,7 +203,7 @@ class History:
     @property
     def saved(self) -> list[Record]:
         """All that holds work: the results, and the newest checkpoint."""
-        return [*self.results, *filter(None, [self.checkpoint])]
+        return [*self.results, self.checkpoint] if self.checkpoint else self.results
 
     # The latest attempt
 

@@ -36,11 +36,12 @@ def needs(
     if history.divergence or (scores and scores.divergence):
         return found
     columns, per_task = config.columns, config.eval["per_task"]
+    optional = {*columns.optional, *(scores.predates if scores else ())}
     for name in _lacking(columns, scores, outdated, may_train):
         info = columns.info(name)
         if info.states_measured(per_task) <= kept:
             found.from_states.append(name)
-        elif may_train and name not in columns.optional:
+        elif may_train and name not in optional:
             found.from_training.append(name)
         elif scores and name in scores.partial and name not in outdated:
             continue

@@ -86,9 +86,10 @@ def _final_scores(session: Session, key: str, divergence: str | None) -> Content
     measured = [name for name in _tried(session, key) if name not in scorer.errors]
     if divergence:
         notes.append(f"scoring diverged: {divergence}")
-    for name in measured if not divergence else ():
-        if name in columns.named and name not in values and not scorer.curves().get(name):
-            notes.append(f"{name} is undefined")
+    else:
+        defined = {*values, *(name for name, points in scorer.curves().items() if points)}
+        undefined = [name for name in measured if name in columns.named and name not in defined]
+        notes += [f"{name} is undefined" for name in undefined]
     return {
         "metrics": values,
         "measured": {name: columns.fingerprint(name) for name in measured},

@@ -47,10 +47,7 @@ def lacking_in(checkpoint: Record, history: History, work: Work) -> list[str]:
     """The required metrics for which training would have to start again from the first batch."""
     lacking = []
     for request in work.requests:
-        columns, start = (
-            request.trial.config.columns,
-            start_from(checkpoint, history, work, request),
-        )
-        excused = {*columns.optional, *(set(start.predates) - set(columns.named))}
+        start = start_from(checkpoint, history, work, request)
+        excused = {*request.trial.config.columns.optional, *start.predates}
         lacking += [name for name in (*start.lost, *start.partial) if name not in excused]
     return list(dict.fromkeys(lacking))

@@ -1,0 +1,133 @@
+"""The commands that train and score."""
+
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+from typer import Argument, Option
+
+from clsweep.errors import InputError
+from clsweep.orchestrator.cli.options import (
+    Address,
+    Dir,
+    DryRun,
+    InProcess,
+    Keep,
+    Only,
+    Overrides,
+    Rerun,
+    Sweep,
+)
+from clsweep.orchestrator.cli.reading import report
+
+if TYPE_CHECKING:
+    from clsweep.orchestrator.driver.changes import OnChange
+    from clsweep.orchestrator.driver.plan import Plan
+
+
+def run(
+    sweep: Sweep,
+    overrides: Overrides = None,
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="A path or s3:// address. [default: sweeps/NAME]")
+    ] = None,
+    address: Address = None,
+    dry_run: DryRun = False,
+    in_process: InProcess = False,
+    only: Only = None,
+    rerun: Rerun = False,
+    keep: Keep = False,
+) -> None:
+    """Run, resume or extend a sweep, and print its table."""
+    from clsweep.orchestrator.driver.plan import Plan
+    from clsweep.orchestrator.sweep import expand
+
+    on_change = _on_change(rerun, keep)
+    plan = Plan.to_run(expand.load(sweep, overrides or ()), out, only or (), on_change)
+    _carry_out(plan, address, dry_run, in_process)
+
+
+def resume(
+    folder: Dir,
+    address: Address = None,
+    dry_run: DryRun = False,
+    in_process: InProcess = False,
+    only: Only = None,
+    rerun: Rerun = False,
+    keep: Keep = False,
+) -> None:
+    """Go on with a sweep from its folder alone."""
+    from clsweep.orchestrator.driver.plan import Plan
+
+    plan = Plan.to_resume(folder, only or (), _on_change(rerun, keep))
+    _carry_out(plan, address, dry_run, in_process)
+
+
+def evaluate(
+    folder: Dir,
+    overrides: Annotated[
+        list[str] | None,
+        Argument(metavar="[KEY=VALUE]...", help="Such as eval.labels_per_class=10, or a grid."),
+    ] = None,
+    address: Address = None,
+    dry_run: DryRun = False,
+    in_process: InProcess = False,
+    only: Only = None,
+    rerun: Rerun = False,
+    keep: Keep = False,
+    forget: Annotated[
+        bool, Option("--forget", help="First take out of the table all that evaluate has added.")
+    ] = False,
+) -> None:
+    """Score a sweep's kept states under other eval settings. It never trains."""
+    from clsweep.orchestrator.driver.plan import Plan
+
+    on_change = _on_change(rerun, keep)
+    plan = Plan.to_evaluate(folder, overrides or (), only or (), on_change, forget)
+    _carry_out(plan, address, dry_run, in_process)
+
+
+def submit(
+    sweep: Sweep,
+    overrides: Overrides = None,
+    out: Annotated[
+        str, Option(metavar="DIR", help="A folder that this machine and every node can see.")
+    ] = ...,  # type: ignore[assignment]
+    address: Annotated[
+        str, Option(metavar="URL", help="The cluster's dashboard.")
+    ] = "http://127.0.0.1:8265",
+    rerun: Rerun = False,
+    keep: Keep = False,
+) -> None:
+    """Start a sweep as a Ray job, which goes on without this machine."""
+    from clsweep.orchestrator.driver import submission
+    from clsweep.orchestrator.driver.plan import Plan
+    from clsweep.orchestrator.sweep import expand
+
+    plan = Plan.to_run(expand.load(sweep, overrides or ()), out, on_change=_on_change(rerun, keep))
+    print(submission.submit(plan, address))
+
+
+def _on_change(rerun: bool, keep: bool) -> "OnChange":
+    if rerun and keep:
+        raise InputError("Give --rerun or --keep, not both.")
+    if rerun:
+        return "rerun"
+    return "keep" if keep else "stop"
+
+
+def _carry_out(plan: "Plan", address: str | None, dry_run: bool, in_process: bool) -> NoReturn:
+    from clsweep.orchestrator.driver.notices import notices
+    from clsweep.orchestrator.report import listing
+    from clsweep.orchestrator.store.status import stored_trials
+
+    if dry_run:
+        trials = stored_trials(plan.folder, plan.trials, plan.histories)
+        print(
+            listing.planned(trials, plan.changes.trials, str(plan.folder)), *notices(plan), sep="\n"
+        )
+        raise typer.Exit
+    from clsweep.orchestrator.driver.run import execute
+
+    status = execute(plan, address, in_process)
+    report([str(plan.folder)])
+    raise typer.Exit(status)
