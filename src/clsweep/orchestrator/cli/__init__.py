@@ -1,17 +1,11 @@
 """The command line: it parses, calls and prints. Heavy imports wait until a command needs them."""
 
 import gc
-import json
-import shutil
 import sys
-from enum import StrEnum
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
-from typer import Argument, Option
 
-from clsweep.errors import DamagedError, InputError, suggest
+from clsweep.errors import DamagedError, InputError
 from clsweep.orchestrator.cli import housekeeping, preparing, reading, running
 
 app = typer.Typer(
