@@ -9,12 +9,3 @@ class Idle(Learner):
 
     def embed(self, images):
         return images.flatten(1)
-
-    def cluster(self, images):
-        return None
-
-    def state_dict(self):
-        return {}
-
-    def load_state_dict(self, state):
-        pass

@@ -43,12 +43,3 @@ class OnlineKmeans(Learner):
 
     def cluster(self, images):
         return torch.cdist(self.embed(images), self.centroids).argmin(1)
-
-    def state_dict(self):
-        parts = {"network": self.network.state_dict(), "optimiser": self.optimiser.state_dict()}
-        return parts | {"centroids": self.centroids}
-
-    def load_state_dict(self, state):
-        self.network.load_state_dict(state["network"])
-        self.optimiser.load_state_dict(state["optimiser"])
-        self.centroids = state["centroids"].to(self.device)

@@ -22,9 +22,9 @@ class Probe(Learner):
 
     def learn(self, images):
         value = self._obey() if "PROBE_ORDERS" in os.environ else 0
-        self.mean = 0.9 * self.mean + self.settings.scale * images.mean(0) * torch.rand(())
+        self.mean = value + 0.9 * self.mean + self.settings.scale * images.mean(0) * torch.rand(())
         self.batches += 1
-        return {self.settings.scalar: self.mean.sum().item() + value}
+        return {self.settings.scalar: self.mean.sum().item()}
 
     def _obey(self):
         folder = Path(os.environ["PROBE_ORDERS"])

@@ -12,6 +12,8 @@ from clsweep.learners.base import Learner
 from clsweep.orchestrator.driver.changes import OnChange
 from clsweep.orchestrator.driver.plan import Place, Plan
 from clsweep.orchestrator.driver.run import ExitStatus, execute
+from clsweep.orchestrator.guards import modes
+from clsweep.orchestrator.guards.isolation import isolated
 from clsweep.orchestrator.report import data, table
 from clsweep.orchestrator.report.results import Row, load
 from clsweep.orchestrator.store.folder import SweepFolder
@@ -19,8 +21,8 @@ from clsweep.orchestrator.store.records import STATE, task_state
 from clsweep.orchestrator.store.status import StoredTrial
 from clsweep.orchestrator.sweep import expand, selection
 from clsweep.orchestrator.sweep.overrides import Overrides, Source
+from clsweep.orchestrator.training.learners import LearnerMaker
 from clsweep.orchestrator.training.saving import decode_state
-from clsweep.orchestrator.training.session import new_learner
 
 
 @dataclass(frozen=True)
@@ -141,7 +143,7 @@ def curves(*folders: Place, dropped: bool = False) -> pa.Table:
 def load_learner(
     folder: Place, trial: str, device: str | torch.device = "cpu", *, task: int | None = None
 ) -> Learner:
-    """A finished trial's learner. See docs/own-learner.md for its methods.
+    """A finished trial's learner, in evaluation mode. See docs/own-learner.md for its methods.
 
     This imports the folder's copy of the learner's code, if that is the user's own.
 
@@ -162,8 +164,11 @@ def load_learner(
         role = STATE if task == len(ends) - 1 else task_state(ends[task])
     if not history.has_file(result, role):
         raise InputError(f"That state of {chosen.name} was not kept. See `run.keep`.")
-    learner = new_learner(place, chosen, tuple(result.content["shape"]), torch.device(device))
-    if result.content["state_version"] != learner.state_version:
-        raise InputError(f"{chosen.name} was saved with another state_version of its learner.")
-    learner.load_state_dict(decode_state(result.read(role))["learner"])
+    with isolated():
+        maker = LearnerMaker(place, chosen, tuple(result.content["shape"]), torch.device(device))
+        if result.content["state_version"] != maker.state_version:
+            raise InputError(f"{chosen.name} was saved with another state_version of its learner.")
+        learner = maker.restored(decode_state(result.read(role)))
+    for module in modes.modules_of(learner):
+        module.training = False
     return learner

@@ -19,6 +19,10 @@ class SettingError(InputError):
         return f"{self.key}: {self.cause}"
 
 
+class ContractError(Exception):
+    """A learner has done what would make its numbers wrong. Trying again would not help."""
+
+
 class DamagedError(Exception):
     """A saved file is missing, or is not as it was written."""
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from clsweep.errors import InputError
 from clsweep.learners.base import Learner
+from clsweep.orchestrator.guards.guard import Guard
 from clsweep.orchestrator.plugins.learners import build_learner, find_learner, learner_class
 from clsweep.orchestrator.plugins.metrics import load_metric
 from clsweep.orchestrator.scoring.builtin import BUILTIN, refuse_taken_name
@@ -103,7 +105,7 @@ def train(
     except ValueError as error:
         raise InputError(f"{learner.__name__} cannot run on this stream: {error}") from None
     target = torch.device(device)
-    with runtime.configured(torch.get_num_threads(), gpu=float(target.type == "cuda")):
+    with _as_the_caller_has_it(target):
         built = build_learner(learner, validated, stream.shape, stream.seed, target)
         loop = Loop(built, stream.feed, scorers={})
         while not loop.is_done:
@@ -146,15 +148,22 @@ def score(
     for one in chosen:
         if one.states_needed(per_task=1) > States.FINAL:
             raise InputError(f"{one.name} needs the learner's earlier states. Run a sweep for it.")
-    with runtime.configured(torch.get_num_threads(), gpu=float(learner.device.type == "cuda")):
+    with _as_the_caller_has_it(learner.device):
         inference = Inference(learner, stream.feed, scoring.get("batch_size"))
         scorer = Scorer(inference, EvalSettings(**scoring), chosen)
-        scorer.evaluate(len(stream))
+        with Guard(learner).unchanged("end"):
+            scorer.evaluate(len(stream))
     if scorer.divergence:
         raise DivergedError(scorer.divergence)
     for note in scorer.notes():
         warnings.warn(note, stacklevel=2)
     return {name: float(size) for name, size in learner.sizes().items()} | scorer.values()
+
+
+def _as_the_caller_has_it(device: torch.device) -> AbstractContextManager:
+    """With the caller's threads and settings of torch, and leaving their random numbers alone."""
+    gpu = float(device.type == "cuda")
+    return runtime.configured(torch.get_num_threads(), gpu, is_isolated=False)
 
 
 def _entries(values: Mapping[str, Any], place: str) -> Layer:

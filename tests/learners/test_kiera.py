@@ -13,7 +13,7 @@ from clsweep.learners.kiera.nodes import NodeRule
 from clsweep.learners.kiera.readout import layer_scores
 from clsweep.learners.kiera.settings import KieraSettings
 from clsweep.learners.kiera.stack import Stack
-from clsweep.orchestrator.contract.differences import differences
+from clsweep.orchestrator.guards.contents import digests
 from clsweep.orchestrator.training.saving import decode_state, encode_state
 from clsweep.streams.cache import prepare
 from clsweep.streams.shards import Shard
@@ -320,7 +320,7 @@ def test_saved_after_growing_and_remembering_it_goes_on_alike(monkeypatch):
             loaded = grower()
             loaded.load_state_dict(decode_state(encode_state(learner.state_dict())))
             assert loaded.learn(images) == learner.learn(images)
-            assert not list(differences(loaded.state_dict(), learner.state_dict(), "state"))
+            assert digests(loaded.state_dict()) == digests(learner.state_dict())
     assert learner.replayed > 0
     assert learner.sizes()["layers"] > 1
 

@@ -18,15 +18,6 @@ class Pixels(clsweep.Learner):
     def embed(self, images):
         return images.flatten(1)
 
-    def cluster(self, images):
-        return None
-
-    def state_dict(self):
-        return {}
-
-    def load_state_dict(self, state):
-        pass
-
 
 class Centroids(Pixels):
     """It weighs the pixels by their running mean, and its read-out is the nearest class mean."""

@@ -15,6 +15,7 @@ from sklearn.datasets import load_digits
 from sklearn.neighbors import KNeighborsClassifier, NearestCentroid
 
 import clsweep
+from clsweep.errors import ContractError
 from clsweep.orchestrator.scoring import formulas
 from clsweep.orchestrator.scoring.builtin import BUILTIN, DEFAULTS
 from clsweep.streams.shards import Shard
@@ -247,6 +248,7 @@ def test_transfer_is_absent_on_one_task():
 
 def test_a_batch_is_predicted_before_it_is_learnt_and_without_its_labelled_images():
     class Spy(Pixels):
+        unsaved = ("predicted",)
         learnt, predicted = 0, 0
 
         def learn(self, images):
@@ -288,16 +290,16 @@ def test_a_class_with_too_few_labels_is_reported():
 @pytest.mark.parametrize(
     ("method", "answer", "message"),
     [
-        ("embed", lambda images: images[1:], r"embed gave the shape \(3, 1, 8, 8\) for 4 images"),
+        ("embed", lambda images: images[1:], r"embed gave .* \(3, 1, 8, 8\)\. It must give \(4, D"),
         ("embed", lambda images: None, "embed gave None"),
         (
             "class_scores",
             lambda images, labelled, labels: torch.zeros(len(images), len(labelled)),
-            r"class_scores gave the shape \(\d+, 14\)\. It must give \(\d+, 2\)",
+            r"class_scores gave float32 of the shape \(\d+, 14\)\. It must give \(\d+, 2\)",
         ),
     ],
 )
 def test_an_answer_of_the_wrong_shape_is_refused(method, answer, message):
     kind = type("Wrong", (Pixels,), {method: staticmethod(answer)})
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(ContractError, match=message):
         finished(kind, digits())

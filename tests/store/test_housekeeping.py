@@ -29,7 +29,7 @@ def test_logs_has_every_attempt_of_one_trial(orders):
     orders.clear()
     run_here("sweep.yaml", "--only", "seed=1")
     log = invoke("logs", "out", "seed=1")[1]
-    assert (log.count("ValueError: no good"), log.endswith("Finished.\n")) == (3, True)
+    assert (log.count("ValueError: no good"), log.endswith("Finished.\n")) == (1, True)
     assert invoke("logs", "out", status()[1]["id"][:6], "--follow")[1] == log
     for pattern, message in (("*=5", "matches 2 trials"), ("seed=0", "pending, and has no log")):
         with pytest.raises(InputError, match=message):

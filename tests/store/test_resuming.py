@@ -187,7 +187,7 @@ def test_one_failure_leaves_the_others_to_finish_and_is_retried_alone(orders):
     assert exit_status == 1
     assert [(t["state"], t["attempts"]) for t in status()[:3]] == [
         ("finished", 1),
-        ("failed", 3),
+        ("failed", 1),
         ("finished", 1),
     ]
     assert "5 of 6" in table

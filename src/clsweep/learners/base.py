@@ -1,12 +1,13 @@
 """The interface between a learner and a trial."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
+from clsweep.learners import pickling
 from clsweep.randomness import derive
 from clsweep.settings import Settings
 
@@ -34,12 +35,16 @@ class LearnerSettings(Settings):
 
 
 class Learner(ABC):
-    """Images are float32 (N, C, H, W) in [0, 1], on `device`.
+    """An unsupervised continual learner: write `learn` and `embed`. See docs/own-learner.md.
 
-    Only `begin_task`, `learn`, `learn_labelled` and `load_state_dict` may change the learner.
+    Images are float32 (N, C, H, W) in [0, 1], on `device`. Only `begin_task`, `learn`,
+    `learn_labelled` and `load_state_dict` may change the learner. The other methods are called
+    without gradients, and with its modules in evaluation mode.
     """
 
     Settings: ClassVar[type[LearnerSettings]] = LearnerSettings
+    unsaved: ClassVar[Collection[str]] = ()
+    """Attributes that need no saving: those that never change, and caches."""
     state_version: ClassVar[int] = 1
     """Raise it when `load_state_dict` can no longer take what earlier code saved."""
     precision = "float32"
@@ -49,35 +54,44 @@ class Learner(ABC):
         self.settings, self.shape, self.seed, self.device = settings, shape, seed, device
 
     @abstractmethod
-    def learn(self, images: Tensor) -> Mapping[str, float]:
+    def learn(self, images: Tensor) -> Mapping[str, float] | None:
         """Learn one batch and give scalars to log. Names like `use/3` are drawn as one family."""
 
     @abstractmethod
     def embed(self, images: Tensor) -> Tensor:
-        """A vector for each image."""
+        """(N, C, H, W) to (N, D)."""
 
-    @abstractmethod
     def cluster(self, images: Tensor) -> Tensor | None:
-        """A cluster number for each image, or None if there are no clusters."""
+        """(N, C, H, W) to (N,) cluster numbers, or None if there are no clusters."""
+        return None
 
-    @abstractmethod
+    def saved_attributes(self) -> dict[str, Any]:
+        """All but those that it is given when it is built, and the `unsaved`."""
+        unsaved = [self.unsaved] if isinstance(self.unsaved, str) else self.unsaved
+        left_out = {"settings", "shape", "seed", "device", "precision", *unsaved}
+        return {name: value for name, value in vars(self).items() if name not in left_out}
+
     def state_dict(self) -> State:
-        """All that has changed since the learner was built."""
+        """All that has changed since the learner was built. By default, every attribute."""
+        return pickling.dump(self.saved_attributes(), self, self.device)
 
-    @abstractmethod
     def load_state_dict(self, state: State) -> None:
         """Take a state into a newly built learner. Its tensors arrive on the CPU."""
+        vars(self).update(pickling.load(state, self, self.device))
 
     def begin_task(self, batches: int, images: int) -> None:
         """A task of this length begins."""
         raise NotImplementedError("A learner that needs boundaries must define begin_task.")
 
     def learn_labelled(self, images: Tensor, labels: Tensor) -> Mapping[str, float]:
-        """Like `learn`, with each image's class number on the CPU."""
+        """Like `learn`, with the images' (N,) class numbers on the CPU."""
         raise NotImplementedError("A learner that needs labels must define learn_labelled.")
 
     def class_scores(self, images: Tensor, labelled: Tensor, labels: Tensor) -> Tensor | None:
-        """The learner's own read-out: (N, labels.max() + 1) scores, of which the highest wins."""
+        """The learner's own read-out, from (M, C, H, W) labelled images and their (M,) labels.
+
+        Gives (N, labels.max() + 1) scores, of which the highest wins.
+        """
         return None
 
     def sizes(self) -> Mapping[str, float]:

@@ -15,9 +15,6 @@ class LabelsOnly(Learner):
         """(N, C, H, W) to (N, C * H * W)."""
         return images.flatten(1)
 
-    def cluster(self, images: Tensor) -> None:
-        return None
-
     def sizes(self) -> dict[str, float]:
         return {"updates": 0, "stored_images": 0}
 

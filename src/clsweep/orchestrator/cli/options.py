@@ -25,3 +25,6 @@ Rerun = Annotated[
 ]
 Keep = Annotated[bool, Option("--keep", help="Keep what was done before the code changed.")]
 Dropped = Annotated[bool, Option("--all", help="Also the trials that have left the table.")]
+Pdb = Annotated[
+    bool, Option("--pdb", help="Run in process, and open the debugger where a learner raises.")
+]

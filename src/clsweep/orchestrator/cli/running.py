@@ -14,6 +14,7 @@ from clsweep.orchestrator.cli.options import (
     Keep,
     Only,
     Overrides,
+    Pdb,
     Rerun,
     Sweep,
 )
@@ -33,6 +34,7 @@ def run(
     address: Address = None,
     dry_run: DryRun = False,
     in_process: InProcess = False,
+    pdb: Pdb = False,
     only: Only = None,
     rerun: Rerun = False,
     keep: Keep = False,
@@ -43,7 +45,8 @@ def run(
 
     on_change = _on_change(rerun, keep)
     plan = Plan.to_run(expand.load(sweep, overrides or ()), out, only or (), on_change)
-    _carry_out(plan, address, dry_run, in_process)
+    plan.post_mortem = pdb
+    _carry_out(plan, address, dry_run, in_process or pdb)
 
 
 def resume(
@@ -51,6 +54,7 @@ def resume(
     address: Address = None,
     dry_run: DryRun = False,
     in_process: InProcess = False,
+    pdb: Pdb = False,
     only: Only = None,
     rerun: Rerun = False,
     keep: Keep = False,
@@ -59,7 +63,8 @@ def resume(
     from clsweep.orchestrator.driver.plan import Plan
 
     plan = Plan.to_resume(folder, only or (), _on_change(rerun, keep))
-    _carry_out(plan, address, dry_run, in_process)
+    plan.post_mortem = pdb
+    _carry_out(plan, address, dry_run, in_process or pdb)
 
 
 def evaluate(
@@ -71,6 +76,7 @@ def evaluate(
     address: Address = None,
     dry_run: DryRun = False,
     in_process: InProcess = False,
+    pdb: Pdb = False,
     only: Only = None,
     rerun: Rerun = False,
     keep: Keep = False,
@@ -83,7 +89,8 @@ def evaluate(
 
     on_change = _on_change(rerun, keep)
     plan = Plan.to_evaluate(folder, overrides or (), only or (), on_change, forget)
-    _carry_out(plan, address, dry_run, in_process)
+    plan.post_mortem = pdb
+    _carry_out(plan, address, dry_run, in_process or pdb)
 
 
 def submit(

@@ -3,18 +3,23 @@
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from clsweep.errors import InputError
+from clsweep.errors import ContractError, InputError
 from clsweep.files import Folder
 from clsweep.learners.base import Learner, LearnerSettings, Shape
-from clsweep.orchestrator.contract.differences import differences
+from clsweep.orchestrator.guards import answers, contents, modes
+from clsweep.orchestrator.guards.guard import (
+    LOST_REMEDY,
+    is_built_in,
+    learnt_digests,
+    listed,
+    lost_attributes,
+)
 from clsweep.orchestrator.plugins.learners import build_learner, learner_class, learner_settings
 from clsweep.orchestrator.scoring.builtin import BUILTIN, DEFAULTS
 from clsweep.orchestrator.scoring.inference import DivergedError, Inference
@@ -40,10 +45,6 @@ PER_CLASS = 40
 TRIAL = "check"
 """The key of the loop's one scorer."""
 SCENARIO = Split(batch_size=24, batches_per_task=4)
-
-
-class BreachError(Exception):
-    """The learner breaks the contract. The message says how, and what to do."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,9 @@ class Subject:
         scorer = Scorer(inference, EvalSettings(labels_per_class=5), metrics)
         if is_misled:
             scorer.stream.dataset = replace(dataset, labels=labels ^ 1)
-        return Loop(learner, feed(), {TRIAL: scorer} if is_scored else {})
+        loop = Loop(learner, feed(), {TRIAL: scorer} if is_scored else {})
+        loop.guard.is_watching = False  # These checks look deeper, and each has its own message.
+        return loop
 
 
 def _state(loop: Loop) -> dict[str, Any]:
@@ -96,39 +99,30 @@ def _ending(loop: Loop) -> dict[str, Any]:
             raise DivergedError(scorer.divergence)
         for name, measurements in scorer.measurements.items():
             curves |= {f"{name} at batch {one.step}": one.value for one in measurements}
-    return {"state_dict()": _state(loop)["learner"], "metrics": curves}
+    _state(loop)
+    return {"learner": learnt_digests(loop.learner), "metrics": contents.digests(curves)}
 
 
 def _where(
-    a: dict[str, Any], b: dict[str, Any], keys: Sequence[str] = ("state_dict()", "metrics")
+    a: dict[str, Any], b: dict[str, Any], keys: Sequence[str] = ("learner", "metrics")
 ) -> str:
-    return ", ".join(
-        islice((place for key in keys for place in differences(a[key], b[key], key)), 3)
-    )
+    return listed([place for key in keys for place in contents.differences(a[key], b[key])])
 
 
 def runs(subject: Subject) -> None:
+    """The loop itself checks what learn, embed, cluster, class_scores and sizes give."""
     loop = subject.loop()
     _ending(loop)
-    images = torch.rand(7, *subject.shape, device=subject.device)
-    with torch.no_grad():
-        embeddings, clusters = loop.learner.embed(images), loop.learner.cluster(images)
-        saving.encode_pictures(loop.learner.pictures())
-    if not isinstance(embeddings, Tensor) or embeddings.ndim != 2:
-        raise BreachError("embed must give a tensor with one row for each image.")
-    if clusters is not None and (
-        not isinstance(clusters, Tensor) or clusters.ndim != 1 or clusters.is_floating_point()
-    ):
-        raise BreachError(
-            "cluster must give a tensor with one whole number for each image, or None."
-        )
+    with modes.reading(modes.modules_of(loop.learner)):
+        saving.encode_pictures(answers.pictures(loop.learner.pictures()))
+    answers.notes(loop.learner.notes())
 
 
 def repeats(subject: Subject) -> None:
     first = _ending(subject.loop())
     _ending(subject.loop(seed=1))  # A reused worker has run other trials.
     if where := _where(first, _ending(subject.loop())):
-        raise BreachError(
+        raise ContractError(
             f"Two runs at one seed differ in {where}. Draw random numbers from self.generator(...) "
             "or the global generators, and keep nothing in the class or the module."
         )
@@ -141,39 +135,39 @@ def resumes(subject: Subject) -> None:
         state = _state(original)
         resumed.load_state_dict(state, original.curves)
         resumed.scorers[TRIAL].load_state_dict(state["scorers"][TRIAL], DEFAULTS)
-        lost = sorted(set(differences(original.learner, resumed.learner, "self")), key=len)[:4]
-        if where := _where(expected, _ending(resumed)):
-            hint = (
-                f"Loading does not bring back {', '.join(lost)}"
-                if lost
-                else "Something is not saved"
+        lost = lost_attributes(original.learner, resumed.learner)
+        if lost and not is_built_in(original.learner):
+            raise ContractError(
+                f"Loading does not bring back {listed(lost)}, after {original.position} batches. "
+                f"{LOST_REMEDY}"
             )
-            raise BreachError(
+        if where := _where(expected, _ending(resumed)):
+            raise ContractError(
                 f"Saved and loaded after {original.position} batches, it ends with other {where}. "
-                f"{hint}: see that state_dict and load_state_dict cover all that learn changes."
+                "See that state_dict and load_state_dict cover all that learn changes."
             )
         original.step()
     if where := _where(expected, _ending(original)):
-        raise BreachError(f"Calling state_dict changes {where}.")
+        raise ContractError(f"Calling state_dict changes {where}.")
 
 
 def ignores_evaluation(subject: Subject) -> None:
     unwatched, watched = subject.loop(is_scored=False), subject.loop()
     while not watched.is_done:
         watched.step()
-        with torch.no_grad():
+        with modes.reading(modes.modules_of(watched.learner)):
             watched.learner.pictures()
-    if where := _where(_ending(unwatched), _ending(watched), ["state_dict()"]):
-        raise BreachError(
+    if where := _where(_ending(unwatched), _ending(watched), ["learner"]):
+        raise ContractError(
             f"With evaluation it ends with another {where}. embed, cluster, class_scores and "
-            "pictures must change nothing; a network with batch norm needs .eval() in them."
+            "pictures must change nothing."
         )
 
 
 def ignores_labels(subject: Subject) -> None:
     misled = subject.loop(is_misled=True)
-    if where := _where(_ending(subject.loop()), _ending(misled), ["state_dict()"]):
-        raise BreachError(
+    if where := _where(_ending(subject.loop()), _ending(misled), ["learner"]):
+        raise ContractError(
             f"Other labels for the read-out lead to another {where}. class_scores must keep "
             "nothing."
         )
@@ -215,7 +209,7 @@ def problem(check: Callable[[Subject], None], subject: Subject) -> str | None:
     try:
         with runtime.configured(threads=1, gpu=subject.device.type == "cuda"):
             check(subject)
-    except BreachError as breach:
+    except ContractError as breach:
         return str(breach)
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from clsweep.orchestrator.guards.isolation import isolated
 from clsweep.orchestrator.plugins import finding
 from clsweep.orchestrator.plugins.code import Code
 from clsweep.orchestrator.plugins.learners import learner_class
@@ -71,7 +72,8 @@ def with_present_code(manifest: Manifest, folder: SweepFolder) -> Manifest:
         key = (old.fingerprint, old.attribute)
         if key not in found:
             found[key] = old if old.root else finding.installed(old.module, old.attribute)
-            load(folder.kept_code(found[key]))
+            with isolated():
+                load(folder.kept_code(found[key]))
         return found[key]
 
     def updated(config: Config) -> Config:

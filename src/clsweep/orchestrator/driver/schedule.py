@@ -11,7 +11,9 @@ from clsweep.errors import InputError
 from clsweep.orchestrator.driver.plan import Plan
 from clsweep.orchestrator.store.attempt import Attempt
 from clsweep.orchestrator.store.history import History
+from clsweep.orchestrator.store.records import LOG
 from clsweep.orchestrator.store.status import TrialState
+from clsweep.orchestrator.training.capture import crash_in
 from clsweep.orchestrator.training.job import (
     Capacity,
     Ending,
@@ -56,6 +58,16 @@ def _describe(size: Size) -> str:
 
 def _learner(work: Work) -> str:
     return work.config.learner["name"]
+
+
+def _crash(history: History, job: Job) -> str | None:
+    """What ended the job's worker, if that wrote it in the log."""
+    for attempt in history.logged:
+        if attempt.name == job.attempt:
+            with contextlib.suppress(OSError):
+                if signal := crash_in(attempt.folder.read(LOG).decode(errors="replace")):
+                    return f"its worker crashed ({signal}), and its log has the stack"
+    return None
 
 
 class Schedule:
@@ -194,19 +206,22 @@ class Schedule:
         for result in history.results:
             if result.attempt == job.attempt:  # It died between saving its result and saying so.
                 return Progress(work.id, TrialState.FINISHED, endings=endings(result.content))
+        if progress.fault == "died":
+            progress = replace(progress, error=_crash(history, job) or progress.error)
         saved = sum(record.attempt == job.attempt for _, record in history.checkpoints)
         needs_more_gpu = progress.fault == "out of memory" and 0 < job.gpu < 1
         gpu = min(1.0, 2 * job.gpu) if needs_more_gpu else job.gpu
         counts = not saved and not needs_more_gpu
         attempts = 0 if saved else self._attempts_without_progress[work.id] + int(counts)
         self._attempts_without_progress[work.id] = attempts
-        gives_up = counts and attempts >= self.plan.sweep.run["retries"]
+        is_spent = counts and attempts >= self.plan.sweep.run["retries"]
+        gives_up = is_spent or progress.fault == "final"
         self._record_failure(job, progress, gives_up, gpu)
         if gives_up:
             self._failures[_learner(work)] += 1
             ending = Ending(TrialState.FAILED, progress.error)
             failed = {request.trial.id: ending for request in work.requests}
-            return replace(progress, checkpoints=0, endings=failed)
+            return replace(progress, checkpoints=saved, endings=failed)
         self._requeue(replace(job, attempt=self._history(job).next_attempt(), gpu=gpu))
         notes = progress.notes
         if needs_more_gpu:

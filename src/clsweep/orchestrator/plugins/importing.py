@@ -31,6 +31,40 @@ def import_code(code: Code) -> ModuleType:
     return _imported[key]
 
 
+def forget(code: Code) -> None:
+    """So that the next import runs the code again, and no variable of it is as a trial left it."""
+    if code.module.startswith("clsweep."):
+        return
+    _imported.pop((code.module, code.attribute, code.fingerprint), None)
+    if not code.root:
+        for module in own_modules(code):
+            del sys.modules[module.__name__]
+
+
+def own_modules(code: Code) -> list[ModuleType]:
+    """The imported Python files that are the user's: under its root, or of its package."""
+    if code.module.startswith("clsweep."):
+        return []
+    tops = {code.module.partition(".")[0]}
+    if code.root:
+        tops = {_lone_name(code), *(file.split("/")[0].removesuffix(".py") for file in code.files)}
+    candidates = [one for name, one in sys.modules.items() if name.partition(".")[0] in tops]
+    return [
+        module
+        for module in candidates
+        if (file := getattr(module, "__file__", None) or "").endswith(".py")
+        and file.startswith(code.root or "")
+    ]
+
+
+def _lone_name(code: Code) -> str:
+    """A lone file gets a name of its own, so that it may be called `random.py` or `test.py`.
+
+    Saved states refer to their classes by it.
+    """
+    return "clsweep_plugin_" + code.module.replace(".", "_")
+
+
 def _last_own_line(error: BaseException, code: Code) -> str:
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         if code.root and frame.filename.startswith(code.root):
@@ -72,9 +106,8 @@ def _import_own(code: Code, root: Path) -> ModuleType:
     importlib.invalidate_caches()
     if is_in_package:
         return importlib.import_module(code.module)
-    # A lone file gets a name of its own, so that it may be called `random.py` or `test.py`.
     path = root / code.files[0]
-    spec = importlib.util.spec_from_file_location(f"plugin_{code.fingerprint}", path)
+    spec = importlib.util.spec_from_file_location(_lone_name(code), path)
     assert spec
     sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
     # Compiled from source, since Python's cache misses an edit made within the same second.

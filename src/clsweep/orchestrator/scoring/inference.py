@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from clsweep.learners.base import Learner
+from clsweep.orchestrator.guards import answers, modes
 from clsweep.orchestrator.scoring import selections
 from clsweep.orchestrator.scoring.changes import AttributeWatch
 from clsweep.orchestrator.scoring.selections import Selection
@@ -157,15 +158,10 @@ class Inference:
 
     def embed(self, images: np.ndarray, *place: int | str) -> np.ndarray:
         """One batch: uint8 (N, C, H, W) to float32 (N, D). `place` seeds the global generators."""
-        with self._watch.recording() if self._watch else contextlib.nullcontext():
-            given = self._ask("embed", images, place)
-        if given is None:
-            raise ValueError("embed gave None, not a vector for each image.")
-        vectors = given.reshape(len(given), -1).to(
-            "cpu", torch.float32, copy=True, memory_format=torch.contiguous_format
-        )
-        if not vectors.shape[1]:
-            raise ValueError("embed gave vectors of no numbers.")
+        watching = self._watch.recording() if self._watch else contextlib.nullcontext()
+        with self.reading("embed", *place), watching:
+            given = self.learner.embed(as_input(images, self.learner.device))
+        vectors = answers.embeddings(given, len(images))
         if not torch.linalg.vector_norm(vectors, dim=1).max() < LONGEST_EMBEDDING:
             raise DivergedError("an embedding is not finite")
         return vectors.numpy()
@@ -174,8 +170,7 @@ class Inference:
 
     def cluster(self, images: np.ndarray, *place: int | str) -> np.ndarray | None:
         """One batch: uint8 (N, C, H, W) to (N,), or None if the learner has no clusters."""
-        given = self._ask("cluster", images, place)
-        return None if given is None else given.cpu().numpy().copy()
+        return answers.clusters(self._ask("cluster", images, place), len(images))
 
     @property
     def has_read_out(self) -> bool:
@@ -193,33 +188,24 @@ class Inference:
         device = self.learner.device
         more = as_input(labelled, device), torch.tensor(labels, device=device)
         given = self._ask("class_scores", images, place, *more)
-        if given is None:
-            return None
-        scores, needed = given.float().cpu().numpy(), labels.max() + 1
-        if scores.ndim != 2 or not needed <= scores.shape[1] <= len(self.stream.dataset.classes):
-            raise ValueError(
-                f"class_scores gave the shape {tuple(scores.shape)}. It must give "
-                f"({len(images)}, {needed}): for each image, a score for each class up to "
-                "labels.max()."
-            )
-        if np.isnan(scores[:, np.unique(labels)]).any():
+        classes = len(self.stream.dataset.classes)
+        scores = answers.class_scores(given, len(images), labels.max() + 1, classes)
+        if scores is not None and np.isnan(scores[:, np.unique(labels)]).any():
             raise DivergedError("a class score is NaN")
         return scores
 
+    @contextlib.contextmanager
+    def reading(self, *place: int | str) -> Iterator[None]:
+        """How a learner is read: in evaluation mode, and with random numbers for `place` alone."""
+        modules = self.for_state("modules", lambda: modes.modules_of(self.learner))
+        with modes.reading(modules), seeded_globals(self.learner.device, self.stream.seed, *place):
+            yield
+
     def _ask(
         self, method: str, images: np.ndarray, place: tuple[int | str, ...], *more: Tensor
-    ) -> Tensor | None:
-        learner = self.learner
-        with torch.no_grad(), seeded_globals(learner.device, self.stream.seed, method, *place):
-            given = getattr(learner, method)(as_input(images, learner.device), *more)
-        if given is None:
-            return None
-        answer = torch.as_tensor(given).detach()
-        if answer.shape[:1] != (len(images),):
-            raise ValueError(
-                f"{method} gave the shape {tuple(answer.shape)} for {len(images)} images."
-            )
-        return answer
+    ) -> Any:
+        with self.reading(method, *place):
+            return getattr(self.learner, method)(as_input(images, self.learner.device), *more)
 
 
 def _take(batch: np.ndarray, within: np.ndarray) -> np.ndarray:

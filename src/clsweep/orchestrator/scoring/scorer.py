@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from clsweep.errors import describe
+from clsweep.errors import ContractError, describe
 from clsweep.orchestrator.scoring import builtin, formulas, selections
 from clsweep.orchestrator.scoring.evaluation import Evaluation
 from clsweep.orchestrator.scoring.inference import DivergedError, Inference
@@ -17,7 +17,6 @@ from clsweep.orchestrator.scoring.metric import Metric, Moment
 from clsweep.orchestrator.scoring.readouts import ReadOuts
 from clsweep.orchestrator.scoring.selections import Selection
 from clsweep.orchestrator.scoring.settings import EvalSettings
-from clsweep.orchestrator.seeding import seeded_globals
 from clsweep.streams.stream import Stream
 
 PREQUENTIAL_BATCHES = 100
@@ -94,6 +93,10 @@ class Scorer:
         """Whether `evaluate` would measure any of these metrics."""
         return any(one.name in names for one in self._due(step, ON_TEST_IMAGES))
 
+    def moments_due(self, step: int) -> set[Moment]:
+        """At which a metric is measured on the batch at `step`, or on the state before it."""
+        return {one.at for one in self._due(step, list(self.due))}
+
     def before_batch(self, position: int) -> None:
         """Measure on the batch at `position`, which is about to be learnt."""
         metrics = self._due(position, ["batches"])
@@ -150,10 +153,9 @@ class Scorer:
         try:
             if metric.name in test.learner.sizes():
                 raise ValueError(f"the learner's sizes() has {metric.name} too. Rename one.")
-            place = ("metric", metric.name, test.step)
-            with torch.no_grad(), seeded_globals(test.learner.device, self.stream.seed, *place):
+            with self.inference.reading("metric", metric.name, test.step):
                 return _measurement(metric, test)
-        except (DivergedError, torch.OutOfMemoryError):
+        except (DivergedError, ContractError, torch.OutOfMemoryError):
             raise
         except Exception as error:
             self._note_error(metric.name, error)

@@ -77,7 +77,8 @@ class Attempt:
 
     def finish(self, content: dict[str, Any], files: Files) -> None:
         self._write(records.RESULT, content, files, prefix="")
-        if content["trained"]:
+        # A learner that has diverged keeps its checkpoints, among which is its last good state.
+        if content["trained"] and content["position"] == content["batches"]:
             self._drop_checkpoints(keep=[])
 
     def fail(self, error: str, gave_up: bool, gpu: float) -> None:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from clsweep.errors import InputError
+from clsweep.orchestrator.guards.isolation import isolated
 from clsweep.orchestrator.plugins import finding
 from clsweep.orchestrator.plugins.metrics import OwnMetric, find_metric
 from clsweep.orchestrator.scoring.settings import EvalSettings, default_metrics, expanded
@@ -40,7 +41,8 @@ class ScoringResolver:
         if not finding.is_reference(reference):
             raise InputError(f"write {reference!r} as file.py:function or package.module:function.")
         if (reference, folder) not in self._by_reference:
-            self._by_reference[reference, folder] = find_metric(reference, folder)
+            with isolated():
+                self._by_reference[reference, folder] = find_metric(reference, folder)
         found = self._by_reference[reference, folder]
         name = found.info.name
         if self._by_name.setdefault(name, found).code.fingerprint != found.code.fingerprint:

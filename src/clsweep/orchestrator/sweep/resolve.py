@@ -11,6 +11,8 @@ from pydantic_core import to_jsonable_python
 
 from clsweep.errors import InputError, SettingError, suggest
 from clsweep.files import typed_path
+from clsweep.learners.base import Learner
+from clsweep.orchestrator.guards.isolation import isolated
 from clsweep.orchestrator.plugins.code import Code
 from clsweep.orchestrator.plugins.learners import find_learner, learner_class
 from clsweep.orchestrator.sweep.columns import ScoringResolver
@@ -94,6 +96,13 @@ class Resolver:
         except InputError as error:
             raise entry.error("learner.name", str(error)) from None
 
+    def _learner_class(self, code: Code) -> type[Learner]:
+        def load() -> type[Learner]:
+            with isolated():  # An import may change torch's settings.
+                return learner_class(code)
+
+        return self._once(code, load)
+
     def _scenario(self, layer: Layer) -> str:
         if not (entry := layer.get("stream.scenario")):
             return DEFAULT_SCENARIO
@@ -110,7 +119,7 @@ class Resolver:
                 "learner.name", f"two different learners are called {name}. Rename one."
             )
         try:
-            model = learner_class(found).Settings
+            model = self._learner_class(found).Settings
         except InputError as error:
             raise named.error("learner.name", str(error)) from None
         own = {key: one for key, one in section(layer, "learner").items() if key != "name"}
@@ -177,7 +186,9 @@ class Resolver:
             if "labels" in config.told and not dataset.classes:
                 raise ValueError("it needs labels, and the images have none. Use labelled data")
             own = {key: one for key, one in section(layer, "learner").items() if key != "name"}
-            self._validate(learner_class(config.code).Settings, "learner", own).check(dataset.shape)
+            self._validate(self._learner_class(config.code).Settings, "learner", own).check(
+                dataset.shape
+            )
         except ValueError as error:
             cause = f"{config.learner['name']} cannot run on {config.data['dataset']}: {error}"
             raise layer["learner.name"].error("learner.name", f"{cause.rstrip('.')}.") from None

@@ -66,6 +66,8 @@ class Job:
     gpu: float
     checkpoint_seconds: float
     keep: Keep
+    post_mortem: bool = False
+    """In process: open the debugger where the learner raises."""
 
 
 class Ending(NamedTuple):
@@ -102,8 +104,8 @@ class Progress:
     notes: tuple[str, ...] = ()
     """For the user, each sent once."""
     error: str | None = None
-    fault: Literal["out of memory", "died"] | None = None
-    """How it failed, if not by an ordinary exception."""
+    fault: Literal["out of memory", "died", "final"] | None = None
+    """How it failed, if not by an ordinary exception. After a final fault it is not tried again."""
     endings: dict[str, Ending] = field(default_factory=dict)
     """Of each trial, once the job is over."""
 

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,10 @@ import torch
 from torch import Tensor
 
 from clsweep.learners.base import Learner
+from clsweep.orchestrator.guards import answers
+from clsweep.orchestrator.guards.guard import Guard
 from clsweep.orchestrator.scoring.inference import DivergedError, as_input
-from clsweep.orchestrator.scoring.scorer import Scorer
+from clsweep.orchestrator.scoring.scorer import ON_TEST_IMAGES, Scorer
 from clsweep.orchestrator.seeding import seed_globals
 from clsweep.orchestrator.store.curves import Point
 from clsweep.streams.feed import Feed
@@ -24,7 +27,9 @@ class Loop:
         """`scorers` are by trial. What is learnt and logged does not depend on them."""
         self.learner, self.feed, self.stream, self.scorers = learner, feed, feed.stream, scorers
         self.needs = learner.settings.needs()
+        self.guard = Guard(learner)
         self.position, self.train_seconds = 0, 0.0
+        self._next_look = 0
         self.curves: list[Point] = []
         """Of the learner's scalars and sizes."""
         self._latest: dict[str, float] = {}
@@ -50,57 +55,69 @@ class Loop:
 
     def step(self) -> None:
         """Learn one batch, and measure what is due before and after it."""
-        for scorer in self.scorers.values():
-            scorer.before_batch(self.position)
-        self._add(self._learn(*next(self._batches)))
+        with self._guarded("batches", {"batches"}):
+            for scorer in self.scorers.values():
+                scorer.before_batch(self.position)
+        self._add(answers.numbers("learn", self._learn(*next(self._batches))))
         self.position += 1
         self._learner_has_changed()
         if self.position % self._interval == 0 or self.is_at_task_end:
             self._log_points()
-        for scorer in self.scorers.values():
-            scorer.evaluate(self.position)
+        with self._guarded("end" if self.is_done else "evaluations", set(ON_TEST_IMAGES)):
+            for scorer in self.scorers.values():
+                scorer.evaluate(self.position)
+
+    def _guarded(self, check: str, moments: set[str]) -> AbstractContextManager:
+        is_read = any(one.moments_due(self.position) & moments for one in self.scorers.values())
+        return self.guard.unchanged(check) if is_read else nullcontext()
 
     def _learner_has_changed(self) -> None:
         for scorer in self.scorers.values():
             scorer.inference.learner_may_have_changed()
 
-    def _learn(self, rows: np.ndarray, images: Tensor) -> Mapping[str, Any]:
+    def _learn(self, rows: np.ndarray, images: Tensor) -> Any:
         task = self.stream.task_at(self.position)
         seed_globals(self.learner.device, self.stream.seed, "learn", self.position)
         start = time.perf_counter()
         if self.needs.boundaries and self.position == self.stream.starts[task]:
             self.learner.begin_task(self.stream.tasks[task].batches, self.stream.tasks[task].images)
+        scalars: Any
         if self.needs.labels:
             labels = torch.from_numpy(self.stream.dataset.labels[rows])
             scalars = self.learner.learn_labelled(images, labels)
         else:
             scalars = self.learner.learn(images)
         self.train_seconds += time.perf_counter() - start
-        return scalars or {}
+        return scalars
 
-    def _add(self, scalars: Mapping[str, Any]) -> None:
-        for name, value in scalars.items():
-            self._latest[str(name)] = number = self._finite(name, value)
-            sums = self._sums.setdefault(str(name), [0.0, 0])
-            sums[0] += number
+    def _add(self, scalars: dict[str, float]) -> None:
+        for name, value in self._finite(scalars).items():
+            self._latest[name] = value
+            sums = self._sums.setdefault(name, [0.0, 0])
+            sums[0] += value
             sums[1] += 1
 
     def _log_points(self) -> None:
         values = {f"train/{name}": total / count for name, (total, count) in self._sums.items()}
-        values |= self.learner.sizes()
+        values |= answers.numbers("sizes", self.learner.sizes())
         if self.is_done:
             values["train_seconds"] = self.train_seconds
         self._sums, now = {}, time.time()
-        self.curves += [
-            Point(self.position, name, self._finite(name, value), now)
-            for name, value in values.items()
-        ]
+        self.curves += [Point(self.position, *item, now) for item in self._finite(values).items()]
 
-    def _finite(self, name: str, value: Any) -> float:
-        number = float(value.item() if isinstance(value, Tensor) else value)
-        if not math.isfinite(number):
-            raise DivergedError(f"{name} is {number} after {self.position} batches")
-        return number
+    def _finite(self, values: dict[str, float]) -> dict[str, float]:
+        """The others leave gaps in their curves, unless the learner itself is no longer finite."""
+        finite = {name: value for name, value in values.items() if math.isfinite(value)}
+        if len(finite) < len(values) and self.position >= self._next_look:
+            # A scalar may be NaN for a whole task, so the learner is not searched at every batch.
+            self._next_look = self.position + self._interval
+            if places := self.guard.not_finite():
+                name = next(name for name in values if name not in finite)
+                raise DivergedError(
+                    f"{name} is {values[name]} after {self.position} batches, and {places[0]} is "
+                    "not finite"
+                )
+        return finite
 
     def latest_scalars(self) -> dict[str, float]:
         """But for the numbered ones, which mean something only beside each other."""

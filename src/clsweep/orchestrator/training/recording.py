@@ -4,8 +4,7 @@ import json
 import time
 from typing import Any
 
-import torch
-
+from clsweep.orchestrator.guards import answers, modes
 from clsweep.orchestrator.seeding import seeded_globals
 from clsweep.orchestrator.store import curves
 from clsweep.orchestrator.store.curves import TRAINING, Point
@@ -18,8 +17,8 @@ Content = dict[str, Any]
 Files = dict[str, bytes | memoryview]
 
 
-def learner_state(loop: Loop) -> memoryview:
-    return saving.encode_state({"learner": loop.learner.state_dict()})
+def learner_state(session: Session) -> memoryview:
+    return session.encode({"learner": session.loop.learner.state_dict()})
 
 
 def checkpoint(session: Session) -> tuple[Content, Files]:
@@ -29,7 +28,7 @@ def checkpoint(session: Session) -> tuple[Content, Files]:
         names = [name for name in _tried(session, key) if columns.info(name).at != "end"]
         measured = {name: columns.fingerprint(name) for name in names}
         scores[key] = {"measured": measured, "partial": start.partial, "predates": start.predates}
-    files: Files = {STATE: saving.encode_state(session.loop.state_dict())}
+    files: Files = {STATE: session.encode(session.loop.state_dict())}
     return _common(session) | {"scores": scores}, files | {CURVES: _curves(session.loop, {})}
 
 
@@ -51,12 +50,16 @@ def result(session: Session, divergence: str | None) -> tuple[Content, Files]:
 
     # If a metric has raised, the state stays so that the mended one can be tried on it.
     if session.job.keep != "none" or any(one["errors"] for one in scores.values()):
-        files[STATE] = learner_state(loop)
-    with torch.no_grad(), seeded_globals(loop.learner.device, loop.stream.seed, "pictures"):
-        pictures = saving.encode_pictures(loop.learner.pictures())
+        files[STATE] = learner_state(session)
+    learner = loop.learner
+    with (
+        modes.reading(modes.modules_of(learner)),
+        seeded_globals(learner.device, loop.stream.seed, "pictures"),
+    ):
+        pictures = saving.encode_pictures(answers.pictures(learner.pictures()))
     roles = {title: f"picture-{number}.png" for number, title in enumerate(pictures)}
     files |= {roles[title]: png for title, png in pictures.items()}
-    notes = list(loop.learner.notes())
+    notes = answers.notes(learner.notes())
     return content | {"metrics": loop.final_values(), "notes": notes, "pictures": roles}, files
 
 

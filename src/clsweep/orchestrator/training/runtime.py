@@ -11,6 +11,7 @@ from importlib.metadata import version
 import torch
 from threadpoolctl import ThreadpoolController
 
+from clsweep.orchestrator.guards.isolation import isolated
 from clsweep.orchestrator.seeding import restored_globals
 
 M_TRIM_THRESHOLD = -1
@@ -20,12 +21,14 @@ M_MMAP_THRESHOLD = -3
 
 
 @contextlib.contextmanager
-def configured(threads: int, gpu: float) -> Iterator[torch.device]:
-    """Set the process up for one trial, and put it back afterwards."""
+def configured(threads: int, gpu: float, is_isolated: bool = True) -> Iterator[torch.device]:
+    """Set the process up for one trial, and put it back afterwards.
+
+    Unless it `is_isolated`, the caller's own settings of torch hold, and `threads` must be theirs.
+    """
     keep_freed_memory()
     with contextlib.ExitStack() as undo:
-        undo.callback(torch.set_num_threads, torch.get_num_threads())
-        undo.enter_context(restored_globals(torch.device("cpu")))
+        undo.enter_context(isolated() if is_isolated else restored_globals(torch.device("cpu")))
         torch.set_num_threads(threads)
         undo.enter_context(_thread_pools().limit(limits=threads, user_api="blas"))
         if gpu and torch.cuda.is_available():

@@ -10,6 +10,8 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
+from clsweep.errors import ContractError
+
 SHEET_WIDTH = 4096
 PLAIN = (type(None), bool, int, float, complex, str, bytes, torch.Size, torch.dtype, torch.device)
 
@@ -36,7 +38,7 @@ def _check(value: Any, place: str) -> None:
         for number, item in enumerate(value):
             _check(item, f"{place}[{number}]")
     elif kind not in PLAIN and kind not in (Tensor, torch.nn.Parameter):
-        raise TypeError(
+        raise ContractError(
             f"{place} is a {kind.__module__}.{kind.__name__}. A state may hold only tensors, "
             "numbers, text, None, and lists, tuples and dicts of these."
         )

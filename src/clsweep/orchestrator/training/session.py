@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from clsweep.learners.base import Learner, Shape
-from clsweep.orchestrator.plugins.learners import build_learner, learner_class, learner_settings
+from clsweep.learners.base import Learner
+from clsweep.orchestrator.plugins import importing
 from clsweep.orchestrator.plugins.metrics import load_metric
 from clsweep.orchestrator.scoring.builtin import BUILTIN
 from clsweep.orchestrator.scoring.inference import Inference
@@ -18,19 +18,12 @@ from clsweep.orchestrator.store.folder import SweepFolder
 from clsweep.orchestrator.store.format1 import Format1Record
 from clsweep.orchestrator.store.history import History
 from clsweep.orchestrator.store.records import STATE, Record
-from clsweep.orchestrator.sweep.config import Trial
 from clsweep.orchestrator.training import format1, saving
-from clsweep.orchestrator.training.job import Job, Request
+from clsweep.orchestrator.training.job import Job
+from clsweep.orchestrator.training.learners import LearnerMaker
 from clsweep.orchestrator.training.loop import Loop
 from clsweep.orchestrator.training.resuming import Start, start_from
 from clsweep.streams.feed import Feed
-
-
-def new_learner(folder: SweepFolder, trial: Trial, shape: Shape, device: torch.device) -> Learner:
-    """From the folder's copy of its code, if that is the user's own."""
-    kind = learner_class(folder.kept_code(trial.config.code))
-    settings = learner_settings(kind, trial.config.learner)
-    return build_learner(kind, settings, shape, trial.seed, device)
 
 
 class Session:
@@ -51,7 +44,11 @@ class Session:
         """The attempt that learnt the first batch."""
         self.environments: list[dict[str, Any]] = []
         """Each different one in which a part of the work was done."""
-        learner = new_learner(folder, job.work.trial, feed.stream.dataset.shape, device)
+        # The learner's files are imported last, since a saved state looks its classes up by name.
+        metrics = self._metrics()
+        self.maker = LearnerMaker(folder, job.work.trial, feed.stream.dataset.shape, device)
+        learner = self.maker.new()
+        self._resumed: dict[str, Any] = {}
         self._inferences: dict[int | None, Inference] = {}
         """Trials that show the learner the same batches share its answers."""
         scorers = {}
@@ -59,17 +56,18 @@ class Session:
             settings = EvalSettings(**request.trial.config.eval)
             if (size := settings.batch_size) not in self._inferences:
                 self._inferences[size] = Inference(learner, feed, size)
-            scorers[key] = Scorer(
-                self._inferences[size], settings, self._metrics(request), on_error
-            )
+            scorers[key] = Scorer(self._inferences[size], settings, metrics[key], on_error)
         self.loop = Loop(learner, feed, scorers)
 
-    def _metrics(self, request: Request) -> list[Metric]:
-        own = request.trial.config.columns.own
-        return [
-            load_metric(self.folder.kept_code(own[name].code)) if name in own else BUILTIN[name]
-            for name in request.metrics
-        ]
+    def _metrics(self) -> dict[str, list[Metric]]:
+        """By trial. The user's own are imported afresh."""
+        loaded: dict[str, Metric] = dict(BUILTIN)
+        for request in self.requests.values():
+            for name in set(request.metrics) - loaded.keys():
+                code = self.folder.kept_code(request.trial.config.columns.own[name].code)
+                importing.forget(code)
+                loaded[name] = load_metric(code)
+        return {key: [loaded[n] for n in request.metrics] for key, request in self.requests.items()}
 
     def resume(self, checkpoint: Record) -> None:
         """Raises DamagedError, and has then changed nothing, if its files are not whole."""
@@ -82,6 +80,7 @@ class Session:
             if self.starts[key].carried:
                 scorer.load_state_dict(state["scorers"][key], self.starts[key].carried)
         self.loop.load_state_dict(state, curves.get(TRAINING, []))
+        self._resumed = state
 
     def open_result(self, result: Record) -> None:
         """For a job that only scores."""
@@ -112,13 +111,22 @@ class Session:
 
     def score_state(self, record: Record, position: int, role: str) -> None:
         """In a learner of its own, since a state may only be loaded into a new one."""
-        training = self.loop.learner
-        learner = new_learner(self.folder, self.job.work.trial, training.shape, training.device)
-        learner.load_state_dict(saving.decode_state(record.read(role))["learner"])
-        self._show(learner)
+        self._show(self.maker.restored(saving.decode_state(record.read(role))))
         for key, scorer in self.loop.scorers.items():
             scorer.evaluate(position, only=self.starts[key].caught_up)
-        self._show(training)
+        self._show(self.loop.learner)
+
+    def end_catching_up(self) -> None:
+        """The learner's files have held kept states' variables, and now get the checkpoint's."""
+        self.maker.load_variables(self._resumed, self.loop.learner)
+        self._resumed = {}
+
+    def encode(self, state: dict[str, Any]) -> memoryview:
+        """A state with the learner's in it, as it is saved. Raises ContractError if any is lost."""
+        learner = self.loop.learner
+        data = saving.encode_state(self.maker.with_variables(state, learner))
+        self.loop.guard.check_restored(lambda: self.maker.twin(saving.decode_state(data), learner))
+        return data
 
     def _show(self, learner: Learner) -> None:
         for inference in self._inferences.values():

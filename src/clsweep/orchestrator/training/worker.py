@@ -2,7 +2,9 @@
 
 import contextlib
 import gc
+import pdb
 import socket
+import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -11,7 +13,7 @@ from typing import Any
 
 import torch
 
-from clsweep.errors import DamagedError, describe
+from clsweep.errors import ContractError, DamagedError, describe
 from clsweep.files import Folder
 from clsweep.orchestrator.plugins import finding
 from clsweep.orchestrator.scoring.inference import DivergedError
@@ -21,7 +23,7 @@ from clsweep.orchestrator.store.history import History
 from clsweep.orchestrator.store.records import Record
 from clsweep.orchestrator.store.status import TrialState
 from clsweep.orchestrator.sweep.resolve import config_stream
-from clsweep.orchestrator.training import recording, resuming, runtime
+from clsweep.orchestrator.training import capture, recording, resuming, runtime
 from clsweep.orchestrator.training.job import Job, Progress, endings
 from clsweep.orchestrator.training.session import Session
 from clsweep.streams.dataset import Dataset
@@ -51,6 +53,8 @@ class Worker:
         self._steps: Iterator[None] | None = None
         self._context = contextlib.ExitStack()
         self._saved: Record | None = None
+        self._last_finite: Record | None = None
+        """The checkpoint that stays beside the newest."""
         self._saved_at, self._checkpoints = time.monotonic(), 0
         self._notes: list[str] = []
 
@@ -62,13 +66,30 @@ class Worker:
         try:
             progress = self._advance(should_stop)
         except (Exception, SystemExit) as error:
-            with contextlib.suppress(OSError):
-                traceback.print_exc(file=self.attempt.log)
-            fault = "out of memory" if isinstance(error, torch.OutOfMemoryError) else None
-            progress = self._progress(TrialState.FAILED, error=describe(error), fault=fault)
+            progress = self._failure(error)
         if progress.state != TrialState.RUNNING:
             self.close()
         return progress
+
+    def _failure(self, error: BaseException) -> Progress:
+        with contextlib.suppress(OSError):
+            traceback.print_exception(error, file=self.attempt.log)
+        fault = None
+        if isinstance(error, torch.OutOfMemoryError):
+            fault = "out of memory"
+        elif isinstance(error, ContractError):
+            fault = "final"
+        elif not self._capture and not isinstance(error, OSError):
+            # Whoever runs in process is debugging. `pdb.pm()` and `%debug` look for it here.
+            sys.last_type, sys.last_value = type(error), error
+            sys.last_traceback = error.__traceback__
+            vars(sys)["last_exc"] = error
+            with contextlib.suppress(OSError):
+                traceback.print_exception(error)
+            if self.job.post_mortem:
+                pdb.post_mortem(error.__traceback__)
+            fault = "final"
+        return self._progress(TrialState.FAILED, error=describe(error), fault=fault)
 
     def close(self) -> None:
         used_gpu = self._session and self._session.loop.learner.device.type == "cuda"
@@ -103,11 +124,13 @@ class Worker:
             for position, role in session.states_to_score(start).items():
                 yield
                 self._score_state(session, start, position, role)
+        session.end_catching_up()
         while not loop.is_done and not loop.has_diverged_for_all:
             yield
             loop.step()
+            loop.guard.check_savable()
             if self.job.keep == "tasks" and loop.is_at_task_end and not loop.is_done:
-                self.attempt.keep_task_state(loop.position, recording.learner_state(loop))
+                self.attempt.keep_task_state(loop.position, recording.learner_state(session))
             if time.monotonic() - self._saved_at >= self.job.checkpoint_seconds:
                 self._checkpoint(session)
 
@@ -120,9 +143,6 @@ class Worker:
 
     def _begin(self) -> Session:
         trial, config, enter = self.work.trial, self.work.config, self._context.enter_context
-        if self._capture:
-            enter(contextlib.redirect_stdout(self.attempt.log))
-            enter(contextlib.redirect_stderr(self.attempt.log))
         self._log(f"{self.work.name} on {socket.gethostname()}")
         for code in self.work.codes():
             if not code.root and _installed(code.module, code.attribute) != code:
@@ -131,6 +151,7 @@ class Worker:
                 )
         threads = max(1, int(self.job.cpu))
         device = enter(runtime.configured(threads, self.job.gpu))
+        enter(capture.captured(self.attempt.log, takes_output=self._capture))
         if self.job.gpu and device.type != "cuda":
             self._add_note("it was given a GPU that torch cannot use, and runs on the CPU")
         dataset, history = open_dataset(self.job.data), self.attempt.history()
@@ -167,7 +188,7 @@ class Worker:
             except DamagedError as error:
                 self._add_note(f"{error}, so it falls back to what was saved before")
                 continue
-            self._saved = record
+            self._saved = self._last_finite = record
             self.attempt.inherit_task_states(record)
             self._log(f"Resumed after {position} batches.")
             return record
@@ -185,7 +206,9 @@ class Worker:
         saved_position = self._saved.content["position"] if self._saved else 0
         if session.loop.is_done or session.loop.position == saved_position:
             return
-        self._saved = self.attempt.checkpoint(*recording.checkpoint(session), self._saved)
+        self._saved = self.attempt.checkpoint(*recording.checkpoint(session), self._last_finite)
+        if not session.loop.guard.not_finite():
+            self._last_finite = self._saved
         self._saved_at, self._checkpoints = time.monotonic(), self._checkpoints + 1
 
     def _finish(self, session: Session, divergence: str | None) -> Progress:

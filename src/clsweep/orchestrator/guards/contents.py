@@ -1,0 +1,145 @@
+"""Look through all that an object holds: to compare it, to find its modules, or to find a NaN."""
+
+import contextlib
+import hashlib
+import random
+from collections import deque
+from collections.abc import Iterator, Mapping
+from functools import partial
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic, torch.dtype, torch.device)
+MODULE_BOOKKEEPING = frozenset(vars(nn.Module()))
+"""The attributes that every module has, `training` among them."""
+
+Digests = dict[str, Any]
+"""For each place that holds a value, something that is equal only if the values are."""
+
+
+def walk(value: Any, place: str, skip: Any = ()) -> Iterator[tuple[str, Any]]:
+    """`value` and all within it, each with the expression that reaches it from `place`.
+
+    Objects of the type `skip` are passed over, and so is an object that is met again.
+    """
+    waiting = [(place, value)]
+    seen: dict[int, Any] = {}
+    while waiting:
+        place, value = waiting.pop()
+        if isinstance(value, (*PLAIN, Tensor, np.ndarray)):
+            yield place, value
+        elif id(value) not in seen and not isinstance(value, skip):
+            seen[id(value)] = value  # Held, so that no other object gets its id.
+            yield place, value
+            waiting += [(place + step, part) for step, part in _parts(value)][::-1]
+
+
+def _parts(value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, nn.Module):
+        own = {key: one for key, one in vars(value).items() if key not in MODULE_BOOKKEEPING}
+        tensors = [*value.named_parameters(recurse=False), *value.named_buffers(recurse=False)]
+        named = [*tensors, *value.named_children(), *own.items()]
+        yield from ((f".{name}", part) for name, part in named)
+    elif isinstance(value, torch.optim.Optimizer):
+        yield ".state_dict()", value.state_dict()
+    elif isinstance(value, torch.Generator):
+        yield "", value.get_state()
+    elif isinstance(value, np.random.Generator):
+        yield "", value.bit_generator.state
+    elif isinstance(value, np.random.RandomState):
+        yield "", value.get_state()
+    elif isinstance(value, random.Random):
+        yield "", hash(value.getstate()[1])
+    elif isinstance(value, Mapping):
+        for number, (key, part) in enumerate(value.items()):
+            yield f"[{key!r}]" if isinstance(key, PLAIN) else f"[key {number}]", part
+    elif isinstance(value, list | tuple | deque):
+        yield from ((f"[{number}]", part) for number, part in enumerate(value))
+    elif isinstance(value, set | frozenset):
+        yield (
+            "",
+            repr(sorted(repr(member) for member in value if isinstance(member, (*PLAIN, tuple)))),
+        )
+    elif isinstance(value, FunctionType):
+        cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+        for name, cell in cells:
+            with contextlib.suppress(ValueError):  # The variable has no value yet.
+                yield f".{name}", cell.cell_contents
+    elif isinstance(value, MethodType):
+        yield "", value.__self__
+    elif isinstance(value, partial):
+        yield "", (value.func, value.args, value.keywords)
+    elif not isinstance(value, type | ModuleType) and not _is_plumbing(value):
+        slots = (name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ()))
+        attributes = {name: getattr(value, name, None) for name in slots if name[:2] != "__"}
+        for name, part in (attributes | getattr(value, "__dict__", {})).items():
+            yield f".{name}", part
+
+
+def _is_plumbing(value: Any) -> bool:
+    """Such as a logger, through which all of the process could be reached."""
+    package = type(value).__module__.partition(".")[0]
+    return package in ("logging", "threading", "queue", "multiprocessing", "pathlib", "tqdm")
+
+
+def digests(values: Mapping[str, Any], skip: Any = ()) -> Digests:
+    """Of named values. Objects of the type `skip` are not looked into."""
+    found: Digests = {}
+    for name, value in values.items():
+        for place, part in walk(value, name, skip):
+            if isinstance(part, Tensor | np.ndarray):
+                found[place] = _array_digest(part)
+            elif isinstance(part, PLAIN):
+                found[place] = repr(part.item() if isinstance(part, np.generic) else part)
+    return found
+
+
+def differences(first: Digests, second: Digests) -> list[str]:
+    """The places that hold other values, or that only one side has."""
+    return [place for place in first | second if first.get(place) != second.get(place)]
+
+
+def _array_digest(array: Tensor | np.ndarray) -> Any:
+    data: bytes | memoryview
+    if isinstance(array, np.ndarray):
+        data = repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()
+    elif nn.parameter.is_lazy(array):
+        return "uninitialised"
+    else:
+        dense = array.detach().cpu()
+        dense = dense.dequantize() if dense.is_quantized else dense.to_dense()
+        data = dense.contiguous().reshape(-1).view(torch.uint8).numpy().data
+    return str(array.dtype), tuple(array.shape), hashlib.sha256(data).digest()
+
+
+def modules(values: Mapping[str, Any]) -> list[nn.Module]:
+    """Every module and submodule in the values."""
+    return [part for _, part in walk(values, "") if isinstance(part, nn.Module)]
+
+
+def not_finite(values: Mapping[str, Any], skip: Any = ()) -> list[str]:
+    """The places of the arrays that hold a NaN, and of the parameters that hold an infinity.
+
+    Other infinities are in common use, as masks and as the start of a minimum.
+    """
+    found = []
+    for name, value in values.items():
+        for place, part in walk(value, name, skip):
+            if isinstance(part, np.ndarray) and part.dtype.kind == "f":
+                is_bad = bool(np.isnan(part).any())
+            elif (
+                isinstance(part, Tensor)
+                and part.is_floating_point()
+                and not nn.parameter.is_lazy(part)
+            ):
+                dense = part.detach().to_dense()
+                is_bad = bool((~dense.isfinite() if part.requires_grad else dense.isnan()).any())
+            else:
+                continue
+            if is_bad:
+                found.append(place)
+    return found

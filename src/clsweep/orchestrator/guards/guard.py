@@ -1,0 +1,120 @@
+"""Watch a learner for lost state, for readings that change it, and for divergence."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from clsweep.errors import ContractError
+from clsweep.learners.base import Learner
+from clsweep.orchestrator.guards import contents
+from clsweep.orchestrator.guards.contents import Digests
+
+SHARE_OF_TIME = 0.01
+"""Each check is made at its first chance, and again while all have taken less than this."""
+PLACES_NAMED = 3
+LOST_REMEDY = (
+    "Cover it in state_dict and load_state_dict, or delete both to have every attribute saved. "
+    "If nothing later depends on it, name it in the class's `unsaved`."
+)
+
+
+def is_built_in(value: object) -> bool:
+    """Our own learners face `clsweep check` in the tests, and are spared the watching."""
+    return type(value).__module__.startswith("clsweep.learners.")
+
+
+def saves_itself(learner: Learner) -> bool:
+    return type(learner).state_dict is not Learner.state_dict
+
+
+def learnt_values(learner: Learner) -> dict[str, Any]:
+    """All that it has learnt, by the name under which its author knows it."""
+    if saves_itself(learner):
+        return {"state_dict()": learner.state_dict()}
+    return {f"self.{name}": value for name, value in learner.saved_attributes().items()}
+
+
+def learnt_digests(learner: Learner) -> Digests:
+    return contents.digests(learnt_values(learner), skip=type(learner))
+
+
+def lost_attributes(original: Learner, restored: Learner) -> list[str]:
+    """Those that saving and loading has not brought back. A built-in's parts are not looked at."""
+
+    def digests(learner: Learner, name: str) -> Digests:
+        return contents.digests({name: vars(learner).get(name)}, skip=type(learner))
+
+    return [
+        f"self.{name}"
+        for name, value in original.saved_attributes().items()
+        if not is_built_in(value) and digests(original, name) != digests(restored, name)
+    ]
+
+
+def listed(places: list[str]) -> str:
+    more = len(places) - PLACES_NAMED
+    return ", ".join(places[:PLACES_NAMED]) + (f" and {more} more" if more > 0 else "")
+
+
+class Guard:
+    def __init__(self, learner: Learner) -> None:
+        """`learner` is newly built."""
+        self._learner = learner
+        self.is_watching = not is_built_in(learner)
+        self._began, self._spent = time.perf_counter(), 0.0
+        self._made: set[str] = set()
+        self._never_finite = contents.not_finite(learnt_values(learner), skip=type(learner))
+
+    def _is_due(self, check: str) -> bool:
+        if not self.is_watching:
+            return False
+        return check not in self._made or self._spent < SHARE_OF_TIME * (
+            time.perf_counter() - self._began
+        )
+
+    @contextlib.contextmanager
+    def _timed(self, check: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self._made.add(check)
+        self._spent += time.perf_counter() - start
+
+    def check_savable(self) -> None:
+        """So that what cannot be saved is refused after one batch, and not after a minute."""
+        if "savable" not in self._made and not saves_itself(self._learner):
+            with self._timed("savable"):
+                self._learner.state_dict()
+
+    def check_restored(self, restore: Callable[[], Learner]) -> None:
+        """`restore` gives a new learner, into which the state that was just saved is loaded."""
+        if not saves_itself(self._learner) or not self._is_due("restored"):
+            return
+        with self._timed("restored"):
+            lost = lost_attributes(self._learner, restore())
+        if lost:
+            raise ContractError(
+                f"Saving and loading does not bring back {listed(lost)}. {LOST_REMEDY}"
+            )
+
+    @contextlib.contextmanager
+    def unchanged(self, check: str) -> Iterator[None]:
+        """Around a reading. Each kind of reading has its own name, and its own first time."""
+        if not self._is_due(check):
+            yield
+            return
+        with self._timed(check):
+            before = learnt_digests(self._learner)
+        yield
+        with self._timed(check):
+            changed = contents.differences(before, learnt_digests(self._learner))
+        if changed:
+            raise ContractError(
+                f"Scoring changed {listed(changed)}. embed, cluster, class_scores and metrics may "
+                "not change the learner. If that is a cache, name it in the class's `unsaved`."
+            )
+
+    def not_finite(self) -> list[str]:
+        """Where the learner has a NaN that it did not begin with."""
+        places = contents.not_finite(learnt_values(self._learner), skip=type(self._learner))
+        return [place for place in places if place not in self._never_finite]

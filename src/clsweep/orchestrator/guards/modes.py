@@ -1,0 +1,42 @@
+"""Read a learner with its modules in evaluation mode."""
+
+import contextlib
+import sys
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import nn
+
+from clsweep.learners.base import Learner
+from clsweep.orchestrator.guards import contents
+from clsweep.orchestrator.guards.guard import is_built_in
+
+
+def modules_of(learner: Learner) -> list[nn.Module]:
+    """Those that its attributes hold at any depth, and those at the top of its classes or files."""
+    if is_built_in(learner):  # They have none.
+        return []
+    held: list[object] = [learner]
+    for kind in type(learner).__mro__:
+        file = sys.modules.get(kind.__module__)
+        for value in (*vars(kind).values(), *(vars(file).values() if file else ())):
+            if isinstance(value, nn.Module):
+                held.append(value)
+    return contents.modules({"": held})
+
+
+@contextlib.contextmanager
+def reading(modules: Sequence[nn.Module]) -> Iterator[None]:
+    """Without gradients, dropout or batch statistics. Each module then has its mode back.
+
+    The flags are set directly, since a module's own `train` may change its weights.
+    """
+    modes = [module.training for module in modules]
+    for module in modules:
+        module.training = False
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for module, mode in zip(modules, modes, strict=True):
+            module.training = mode

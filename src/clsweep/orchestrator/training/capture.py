@@ -1,0 +1,57 @@
+"""Send all that a learner says to its log: prints, `logging`, C's output, and a crash's stack."""
+
+import contextlib
+import ctypes
+import faulthandler
+import io
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from typing import TextIO
+
+CRASH = "Fatal Python error: "
+"""How `faulthandler` begins the line that names the signal."""
+
+
+@contextlib.contextmanager
+def captured(log: TextIO, takes_output: bool) -> Iterator[None]:
+    """Unless it `takes_output`, prints stay on the terminal, and records go to both.
+
+    `isolated` puts the root logger back afterwards.
+    """
+    root = logging.getLogger()
+    root.handlers = [logging.StreamHandler(log)]
+    if not takes_output:
+        root.addHandler(logging.StreamHandler(sys.stderr))
+    for handler in root.handlers:
+        handler.setFormatter(logging.Formatter("%(levelname)s %(name)s: %(message)s"))
+    root.setLevel(logging.INFO)
+    is_file = not isinstance(log, io.StringIO)
+    with contextlib.ExitStack() as undo:
+        if is_file:
+            undo.callback(_watch_crashes, faulthandler.is_enabled())
+            faulthandler.enable(log)
+        if takes_output:
+            undo.enter_context(contextlib.redirect_stdout(log))
+            undo.enter_context(contextlib.redirect_stderr(log))
+        if takes_output and is_file:
+            for descriptor in (1, 2):
+                undo.callback(os.close, original := os.dup(descriptor))
+                undo.callback(os.dup2, original, descriptor)
+                os.dup2(log.fileno(), descriptor)
+            undo.callback(ctypes.CDLL(None).fflush, None)  # C holds its output back for a file.
+        yield
+
+
+def _watch_crashes(is_wanted: bool) -> None:
+    if is_wanted:
+        faulthandler.enable(2)
+    else:
+        faulthandler.disable()
+
+
+def crash_in(log: str) -> str | None:
+    """Such as "Segmentation fault", if the log tells of one."""
+    _, found, rest = log.rpartition(CRASH)
+    return rest.partition("\n")[0] if found else None
