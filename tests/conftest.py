@@ -47,7 +47,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture
 def orders(tmp_path, monkeypatch):
-    folder = tmp_path / "orders"
+    folder = tmp_path / ".orders"  # Hidden, or the orders would count as the learner's inputs.
     folder.mkdir()
     monkeypatch.setenv("PROBE_ORDERS", str(folder))
     return Orders(folder)

@@ -41,6 +41,7 @@ def run(
     in_process: bool = False,
     only: str | Sequence[str] = (),
     on_code_change: OnChange = "stop",
+    force: bool = False,
 ) -> Outcome:
     """Run, resume or extend a sweep, as `clsweep run` does. docs/sweeps.md has the details.
 
@@ -51,9 +52,11 @@ def run(
     in_process: run one trial after another, without Ray.
     only: ids, or words of trials' names such as "curl seed=0".
     on_code_change: "stop", "rerun" or "keep", for when a learner's or metric's code has changed.
+    force: train the chosen trials again, whatever they have done.
     """
     loaded = expand.load(sweep, _listed(overrides))
     plan = Plan.to_run(loaded, out, _listed(only), _checked(on_code_change))
+    plan.is_forced = force
     return _execute(plan, address, in_process)
 
 
@@ -64,9 +67,11 @@ def resume(
     in_process: bool = False,
     only: str | Sequence[str] = (),
     on_code_change: OnChange = "stop",
+    force: bool = False,
 ) -> Outcome:
     """Go on with a sweep from its folder alone, as `clsweep resume` does. See `run`."""
     plan = Plan.to_resume(folder, _listed(only), _checked(on_code_change))
+    plan.is_forced = force
     return _execute(plan, address, in_process)
 
 

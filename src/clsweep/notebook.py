@@ -21,14 +21,14 @@ from clsweep.orchestrator.scoring.scorer import Scorer
 from clsweep.orchestrator.scoring.settings import EvalSettings
 from clsweep.orchestrator.sweep.columns import ScoringResolver
 from clsweep.orchestrator.sweep.overrides import Entry, Layer, read_outline
-from clsweep.orchestrator.sweep.resolve import Resolver, build_stream
+from clsweep.orchestrator.sweep.resolve import Resolver
 from clsweep.orchestrator.sweep.validation import validate
 from clsweep.orchestrator.training import runtime
 from clsweep.orchestrator.training.loop import Loop
 from clsweep.streams.cache import prepare
 from clsweep.streams.feed import Feed
 from clsweep.streams.shards import Shard
-from clsweep.streams.sources.source import DataSettings
+from clsweep.streams.stream import Stream
 
 
 class Batch(NamedTuple):
@@ -81,9 +81,9 @@ def stream(
     place = "clsweep.stream"
     validate(EvalSettings, "", _entries({"split": split}, place), place)
     resolver = Resolver(place, seed)
-    data, scenario = resolver.stream(resolver.merge(read_outline({"stream": settings}).layers))
-    dataset = prepare(DataSettings(**data))
-    return Batches(Feed(build_stream(scenario, dataset, seed, split), Shard(dataset).ask))
+    data, _, scenario = resolver.stream(resolver.merge(read_outline({"stream": settings}).layers))
+    dataset = prepare(data)
+    return Batches(Feed(Stream(dataset, scenario, seed, split == "validation"), Shard(dataset).ask))
 
 
 def train(

@@ -8,6 +8,7 @@ import pytest
 
 import clsweep
 from clsweep.learners import BUILTIN
+from clsweep.orchestrator.plugins.fingerprints import STAGES, stage_fingerprint
 from clsweep.orchestrator.plugins.learners import find_learner
 from tests.helpers import ROOT, invoke, states, status
 
@@ -104,7 +105,7 @@ def test_a_folder_of_format_2_opens_and_finishes(orders):
     assert invoke("report", folder, "--format", "html")[1].count("<img") >= 4
 
 
-def test_the_built_in_learners_have_their_released_fingerprints():
+def test_our_own_code_has_its_released_fingerprints():
     """Else every user's sweep would stop at changed code. CONTRIBUTING.md says what to do."""
     assert {name: find_learner(name, Path())[1].fingerprint for name in BUILTIN} == {
         "curl": "d7f14b0599e6807e",
@@ -114,3 +115,4 @@ def test_the_built_in_learners_have_their_released_fingerprints():
         "ae-kmeans": "0320f78a3cc833e8",
         "labels-only": "e53340e327d1c8a3",
     }
+    assert [stage_fingerprint(stage) for stage in STAGES] == ["", ""]

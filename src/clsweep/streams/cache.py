@@ -18,7 +18,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from clsweep.errors import InputError
 from clsweep.files import Folder, cache_folder, digest
 from clsweep.randomness import generator
-from clsweep.streams.dataset import DESCRIPTION, INDEX, PIXELS, Dataset, stratified
+from clsweep.streams.dataset import DESCRIPTION, INDEX, PIXELS, Dataset, hash_content, stratified
 from clsweep.streams.sources.find import find
 from clsweep.streams.sources.pixels import finish
 from clsweep.streams.sources.source import DataSettings, Part
@@ -79,8 +79,7 @@ def _convert(parts: list[Part], settings: DataSettings, scratch: Path) -> Datase
         written = _write_pixels(parts, settings, scratch / PIXELS, channels=3)
     assert written
     shape, pixels_hash = written
-    index_hash = hashlib.sha256(labels.astype("<i8").tobytes() + is_test.tobytes()).hexdigest()
-    content_id = digest([shape, classes, pixels_hash, index_hash])
+    content_id = hash_content(shape, classes, pixels_hash, labels, is_test)
     np.savez(scratch / INDEX, labels=labels, is_test=is_test)
 
     target = cache_folder() / "datasets" / content_id

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
+import hashlib
 import io
 import json
 import math
+import zipfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from clsweep.files import Folder, cache_folder
+from clsweep.files import Folder, cache_folder, digest
 
 PIXELS = "pixels.u8"
 """The file of all images, as the raw bytes of uint8 (N, C, H, W)."""
@@ -17,6 +21,20 @@ INDEX = "index.npz"
 """The file of `labels` and `is_test`."""
 DESCRIPTION = "dataset.json"
 """The file of `id`, `shape` and `classes`."""
+CHECKED = "checked.txt"
+"""In the cache: the files' sizes and change times when they last hashed to the id."""
+
+
+def hash_content(
+    shape: Sequence[int],
+    classes: Sequence[str],
+    pixels_hash: str,
+    labels: np.ndarray,
+    is_test: np.ndarray,
+) -> str:
+    """A data set's id."""
+    index_hash = hashlib.sha256(labels.astype("<i8").tobytes() + is_test.tobytes()).hexdigest()
+    return digest([shape, classes, pixels_hash, index_hash])
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,9 +60,25 @@ class Dataset:
 
     @staticmethod
     def cached(content_id: str) -> Dataset | None:
-        folder = Folder.at(cache_folder() / "datasets" / content_id)
-        whole = all(folder.has(name) for name in (PIXELS, INDEX, DESCRIPTION))
-        return Dataset.open(folder) if whole else None
+        """None if the cache lacks it, or if its files no longer hash to its id."""
+        path = cache_folder() / "datasets" / content_id
+        folder = Folder.at(path)
+        try:
+            stats = [(path / name).stat() for name in (PIXELS, INDEX, DESCRIPTION)]
+            stamp = repr([(one.st_size, one.st_ctime_ns) for one in stats]).encode()
+            dataset = Dataset.open(folder)
+            if folder.has(CHECKED) and folder.read(CHECKED) == stamp:
+                return dataset
+            with (path / PIXELS).open("rb") as file:
+                pixels_hash = hashlib.file_digest(file, "sha256").hexdigest()
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+            return None
+        index = (dataset.labels, dataset.is_test)
+        if hash_content(dataset.shape, dataset.classes, pixels_hash, *index) != content_id:
+            return None
+        with contextlib.suppress(OSError):  # The cache may be read-only.
+            folder.write(CHECKED, stamp, durable=False)
+        return dataset
 
     def __len__(self) -> int:
         return len(self.labels)

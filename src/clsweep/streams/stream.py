@@ -88,18 +88,25 @@ class Stream:
         number = self.task_at(position)
         batch = position - self.starts[number]
         if not self._tasks_overlap:
-            start = batch * self.scenario.batch_size
-            stop = min(start + self.scenario.batch_size, self.tasks[number].images)
+            task = self.tasks[number]
+            start, stop = (self._batch_start(task, one) for one in (batch, batch + 1))
             return self._shuffled_rows(number, start, stop)
         for unreached in range(len(self._offsets), number + 1):
             self._offsets[unreached] = self._overlap_offsets(unreached)
         offsets = self._offsets[number]
         pieces = []
-        for source, task in enumerate((number - 1, number, number + 1)):
+        for source, neighbour in enumerate((number - 1, number, number + 1)):
             start, stop = offsets[source, batch : batch + 2].tolist()
             if stop > start:
-                pieces.append(self._shuffled_rows(task, start, stop))
+                pieces.append(self._shuffled_rows(neighbour, start, stop))
         return generator(self.seed, "mix", position).permutation(np.concatenate(pieces))
+
+    def _batch_start(self, task: Task, batch: int) -> int:
+        """A last batch of one image, which batch norm refuses, gets one from the batch before."""
+        size = self.scenario.batch_size
+        if batch > 0 and batch * size == task.images - 1 and size > 2:
+            return task.images - 2
+        return min(batch * size, task.images)
 
     def _overlap_offsets(self, number: int) -> np.ndarray:
         """Where each batch of a task begins in the shuffled rows of the tasks that it mixes.

@@ -4,6 +4,7 @@ import numba
 import numpy as np
 
 from clsweep.learners.kernels import distances, simd
+from clsweep.learners.kernels.compiling import compiled
 from clsweep.learners.kernels.simd import WIDTH
 
 # The columns of a cluster's statistics.
@@ -15,7 +16,7 @@ VARIANCE = 2
 """The running variance of those distances."""
 
 
-@numba.njit(cache=True)
+@compiled()
 def fit_epoch(
     centroids: np.ndarray,
     statistics: np.ndarray,
@@ -72,7 +73,7 @@ def _nearest_now(squares: np.ndarray, nearest_before: int, changed: list[int]) -
     return nearest
 
 
-@numba.njit(cache=True)
+@compiled()
 def update_cluster(
     centroid: np.ndarray,
     statistics: np.ndarray,
@@ -98,7 +99,7 @@ def update_cluster(
     return distance, excess > (2 * np.exp(-distance) + 2) * np.sqrt(statistics[VARIANCE])
 
 
-@numba.njit(cache=True)
+@compiled()
 def start_cluster(
     centroid: np.ndarray, statistics: np.ndarray, code: np.ndarray, distance: float
 ) -> None:

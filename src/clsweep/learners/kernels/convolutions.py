@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from clsweep.learners.kernels import simd
+from clsweep.learners.kernels.compiling import compiled
 from clsweep.learners.kernels.simd import WIDTH, broadcast, fma, load, store
 
 NO_ARGMAX = -1
@@ -80,7 +81,7 @@ def _array(tensor: Tensor) -> np.ndarray:
     return tensor.detach().contiguous().numpy()
 
 
-@numba.njit(cache=True)
+@compiled()
 def _pad(maps: np.ndarray) -> np.ndarray:
     """Add a border of one black pixel."""
     blocks, channels, height, width, _ = maps.shape
@@ -91,7 +92,7 @@ def _pad(maps: np.ndarray) -> np.ndarray:
     return padded
 
 
-@numba.njit(cache=True)
+@compiled()
 def _conv_pool_forward(
     padded: np.ndarray, kernel: np.ndarray, bias: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -125,7 +126,7 @@ def _conv_pool_forward(
     return pooled, argmax
 
 
-@numba.njit(cache=True)
+@compiled()
 def _conv_pool_backward(
     padded: np.ndarray,
     kernel: np.ndarray,
@@ -171,7 +172,7 @@ def _conv_pool_backward(
     return d_padded[:, :, 1:-1, 1:-1], _sum_lanes(d_kernel), _sum_lanes(d_bias)
 
 
-@numba.njit(cache=True)
+@compiled()
 def _conv_transpose_forward(maps: np.ndarray, kernel: np.ndarray, bias: np.ndarray) -> np.ndarray:
     """Each input pixel makes a left and a right pixel in each of two output rows."""
     blocks, inputs, height, width, _ = maps.shape
@@ -188,7 +189,7 @@ def _conv_transpose_forward(maps: np.ndarray, kernel: np.ndarray, bias: np.ndarr
     return result
 
 
-@numba.njit(cache=True)
+@compiled()
 def _conv_transpose_backward(
     maps: np.ndarray, kernel: np.ndarray, d_result: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -224,7 +225,7 @@ def _add_product(array: np.ndarray, index: tuple[int, ...], a: Any, b: Any) -> N
     store(array, index, fma(a, b, load(array, index)))
 
 
-@numba.njit(cache=True)
+@compiled()
 def _sum_lanes(array: np.ndarray) -> np.ndarray:
     """Sum over the images: (..., WIDTH) to (...)."""
     rows = array.reshape(-1, WIDTH)

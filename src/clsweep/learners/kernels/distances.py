@@ -6,10 +6,11 @@ import numba
 import numpy as np
 
 from clsweep.learners.kernels import simd
+from clsweep.learners.kernels.compiling import compiled
 from clsweep.learners.kernels.simd import WIDTH
 
 
-@numba.njit(cache=True)
+@compiled()
 def nearest(points: np.ndarray, references: np.ndarray) -> np.ndarray:
     """The index of each point's nearest reference: (N, D) and (R, D) to (N,)."""
     indices = np.empty(len(points), np.int64)
@@ -23,7 +24,7 @@ def nearest(points: np.ndarray, references: np.ndarray) -> np.ndarray:
     return indices
 
 
-@numba.njit(cache=True)
+@compiled()
 def pack(points: np.ndarray) -> np.ndarray:
     """Put each point in a lane: (at most WIDTH, D) to (D, WIDTH). Spare lanes hold 0."""
     packed = simd.zeros(points.shape[1])
@@ -32,7 +33,7 @@ def pack(points: np.ndarray) -> np.ndarray:
     return packed
 
 
-@numba.njit(cache=True)
+@compiled()
 def squared_distances(
     packed: np.ndarray, references: np.ndarray, start: int, stop: int, out: np.ndarray
 ) -> None:
@@ -65,7 +66,7 @@ def _add_squared_difference(total: Any, x: Any, coordinate: float) -> Any:
     return simd.fma(difference, difference, total)
 
 
-@numba.njit(cache=True)
+@compiled()
 def argmin(squares: np.ndarray, count: int) -> np.ndarray:
     """`squares[:count].argmin(0)`: (R, WIDTH) to (WIDTH,). A tie goes to the first row."""
     least = simd.load(squares, (0,))

@@ -5,9 +5,9 @@ A vector's sketch is what its distances are estimated from: itself, or its princ
 
 from typing import Any
 
-import numba
 import numpy as np
 
+from clsweep.learners.kernels.compiling import compiled
 from clsweep.learners.kernels.tiles import QUERIES, REFERENCES, estimate_tile
 
 FLOAT_ERROR = 2.0**-20
@@ -16,13 +16,13 @@ UNDERFLOW = 1e-30
 """More than an estimate loses where its terms are too small for float32."""
 
 
-@numba.njit(cache=True)
+@compiled()
 def rounded_length(width: int) -> float:
     """In steps. So a rounded sketch's coordinates fit int16, and its products int32."""
     return 32767 - np.sqrt(width)
 
 
-@numba.njit(cache=True, fastmath={"reassoc", "contract"})
+@compiled(fastmath={"reassoc", "contract"})
 def round_sketches(sketches: Any, origin: Any, out: Any, steps: Any, squares: Any) -> None:
     """Centre (N, P) sketches, and round each to 16-bit integers in steps of its own size.
 
@@ -42,7 +42,7 @@ def round_sketches(sketches: Any, origin: Any, out: Any, steps: Any, squares: An
         steps[row], squares[row] = step, total * step**2
 
 
-@numba.njit(cache=True)
+@compiled()
 def _highest_estimate(square: float, own_square: float, length: float, error: float) -> float:
     """The highest estimate that a reference can have, if its squared distance is within `square`.
 
@@ -55,7 +55,7 @@ def _highest_estimate(square: float, own_square: float, length: float, error: fl
     return highest + FLOAT_ERROR * both_lengths**2 + UNDERFLOW
 
 
-@numba.njit(cache=True, fastmath={"reassoc", "contract"})
+@compiled(fastmath={"reassoc", "contract"})
 def _squared_distance(queries: Any, query: int, references: Any, reference: int) -> float:
     total = 0.0
     for i in range(queries.shape[1]):
@@ -63,7 +63,7 @@ def _squared_distance(queries: Any, query: int, references: Any, reference: int)
     return total
 
 
-@numba.njit(cache=True)
+@compiled()
 def _insert(squares: Any, found: Any, query: int, square: float, identity: int) -> None:
     """Put a reference in its place among a query's nearest, if it has one."""
     for place in range(squares.shape[1] - 1, -1, -1):
@@ -75,7 +75,7 @@ def _insert(squares: Any, found: Any, query: int, square: float, identity: int) 
         squares[query, place], found[query, place] = square, identity
 
 
-@numba.njit(cache=True)
+@compiled()
 def update_nearest(
     of_queries: Any, of_references: Any, error: float, run: int, squares: Any, found: Any
 ) -> None:

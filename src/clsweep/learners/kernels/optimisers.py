@@ -12,11 +12,13 @@ from typing import Any
 import numba
 import numpy as np
 
+from clsweep.learners.kernels.compiling import compiled
+
 SMALLEST_MOMENT = 1e-30
 """Less counts as 0. A dead unit's moments would decay into subnormals, on which many CPUs crawl."""
 
 
-@numba.njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def adam_step(
     gradient: np.ndarray,
     working: np.ndarray,
@@ -42,7 +44,7 @@ def adam_step(
         working[i] = _to_bfloat16(w)
 
 
-@numba.njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def sgd_step(
     gradient: np.ndarray,
     working: np.ndarray,

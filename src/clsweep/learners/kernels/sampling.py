@@ -1,13 +1,14 @@
 """Choose the (image, component) pairs that CURL's sparse estimate of the ELBO decodes."""
 
-import numba
 import numpy as np
+
+from clsweep.learners.kernels.compiling import compiled
 
 FLOOR = 1e-6
 """Added to each q, so that every pair has some chance and the estimate stays unbiased."""
 
 
-@numba.njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def choose_pairs(q: np.ndarray, draws: int, offset: float) -> tuple[np.ndarray, np.ndarray, int]:
     """Take each image's likeliest component, and draw `draws` other pairs in proportion to `q`.
 

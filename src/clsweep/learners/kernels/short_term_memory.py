@@ -1,7 +1,8 @@
 """What one image does to STAM's short-term memory: which slots move, are replaced or are copied."""
 
-import numba
 import numpy as np
+
+from clsweep.learners.kernels.compiling import compiled
 
 # The columns of the slot table.
 MATCHES = 0
@@ -15,7 +16,7 @@ NONE = -1
 """In place of an index."""
 
 
-@numba.njit(cache=True)
+@compiled()
 def update_slots(
     nearest: np.ndarray,
     distances: np.ndarray,

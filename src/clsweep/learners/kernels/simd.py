@@ -10,12 +10,13 @@ emits its LLVM instructions.
 
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
+
+from clsweep.learners.kernels.compiling import compiled
 
 WIDTH = 16
 """Lanes in a vector: one AVX-512 register, one cache line, and one of KIERA's minibatches."""
@@ -40,7 +41,7 @@ Vector = _VectorType()
 # Memory
 
 
-@numba.njit(cache=True)
+@compiled()
 def empty(*shape: int) -> np.ndarray:
     """An array of (*shape, WIDTH) floats that starts on a cache line.
 
@@ -54,7 +55,7 @@ def empty(*shape: int) -> np.ndarray:
     return flat[start : start + size].reshape((*shape, WIDTH))
 
 
-@numba.njit(cache=True)
+@compiled()
 def zeros(*shape: int) -> np.ndarray:
     """Like `empty`, filled with 0."""
     array = empty(*shape)

@@ -28,3 +28,6 @@ Dropped = Annotated[bool, Option("--all", help="Also the trials that have left t
 Pdb = Annotated[
     bool, Option("--pdb", help="Run in process, and open the debugger where a learner raises.")
 ]
+Force = Annotated[
+    bool, Option("--force", help="Train the chosen trials again, whatever they have done.")
+]

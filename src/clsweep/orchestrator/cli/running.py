@@ -10,6 +10,7 @@ from clsweep.orchestrator.cli.options import (
     Address,
     Dir,
     DryRun,
+    Force,
     InProcess,
     Keep,
     Only,
@@ -38,6 +39,7 @@ def run(
     only: Only = None,
     rerun: Rerun = False,
     keep: Keep = False,
+    force: Force = False,
 ) -> None:
     """Run, resume or extend a sweep, and print its table."""
     from clsweep.orchestrator.driver.plan import Plan
@@ -45,7 +47,7 @@ def run(
 
     on_change = _on_change(rerun, keep)
     plan = Plan.to_run(expand.load(sweep, overrides or ()), out, only or (), on_change)
-    plan.post_mortem = pdb
+    plan.post_mortem, plan.is_forced = pdb, force
     _carry_out(plan, address, dry_run, in_process or pdb)
 
 
@@ -58,12 +60,13 @@ def resume(
     only: Only = None,
     rerun: Rerun = False,
     keep: Keep = False,
+    force: Force = False,
 ) -> None:
     """Go on with a sweep from its folder alone."""
     from clsweep.orchestrator.driver.plan import Plan
 
     plan = Plan.to_resume(folder, only or (), _on_change(rerun, keep))
-    plan.post_mortem = pdb
+    plan.post_mortem, plan.is_forced = pdb, force
     _carry_out(plan, address, dry_run, in_process or pdb)
 
 

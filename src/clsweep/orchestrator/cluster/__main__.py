@@ -5,6 +5,7 @@ dies. Here all that is contained, and the driver can start it again.
 """
 
 import os
+import signal
 import sys
 import threading
 from collections import deque
@@ -21,6 +22,9 @@ from clsweep.orchestrator.training.job import Job
 
 
 def main(line: Connection) -> None:
+    # `scancel` and pre-emption send SIGTERM to every process. A private Ray's inherit this mask,
+    # and so outlast it until the trials have saved and the driver ends them.
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
     address, folder, shard_count, scratch = line.recv()
     jobs: deque[Job] = deque()
     threading.Thread(target=_listen, args=(line, jobs, shard_count, scratch), daemon=True).start()

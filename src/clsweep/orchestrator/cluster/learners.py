@@ -3,6 +3,7 @@
 import gc
 import importlib
 import os
+import signal
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -36,6 +37,8 @@ class LearnerActor(tune.Trainable):
     """Runs one job at a time, a slice of it for each step. Tune keeps none of its state."""
 
     worker: "Worker"
+    _is_ending = False
+    """Whether this process has been sent SIGTERM."""
 
     def _setup_logdir(self) -> None:
         """Tune would make a folder for each trial and move into it. Nothing is written there."""
@@ -44,6 +47,9 @@ class LearnerActor(tune.Trainable):
         if home := os.environ.get("CLSWEEP_HOME"):  # A private Ray was started under another.
             os.environ["HOME"] = home
         self._stopping, self._polled = False, -POLL_SECONDS
+        # Ray would turn SIGTERM into SystemExit in the middle of a batch.
+        signal.signal(signal.SIGTERM, lambda number, frame: setattr(self, "_is_ending", True))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
         self._shards: tuple[str, list[Any]] = ("", [])
         gc.disable()
         importlib.import_module("clsweep.orchestrator.training.worker")
@@ -62,12 +68,16 @@ class LearnerActor(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         progress = self.worker.advance(self._should_stop)
+        if self._is_ending and progress.state == TrialState.INTERRUPTED:
+            os._exit(1)  # It has saved. If the run goes on, the job is tried again elsewhere.
         is_over = progress.state != TrialState.RUNNING
         if is_over:
             gc.collect()  # A learner in a reference cycle would outlive its job.
         return {"progress": progress, "done": is_over}
 
     def _should_stop(self) -> bool:
+        if self._is_ending:
+            return True
         if not self._stopping and time.monotonic() - self._polled > POLL_SECONDS:
             self._stopping = internal_kv._internal_kv_exists(_stop_key())
             self._polled = time.monotonic()

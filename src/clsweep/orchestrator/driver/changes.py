@@ -2,14 +2,18 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from pathlib import Path
 from typing import Literal
 
 from clsweep.orchestrator.guards.isolation import isolated
 from clsweep.orchestrator.plugins import finding
 from clsweep.orchestrator.plugins.code import Code
+from clsweep.orchestrator.plugins.fingerprints import fingerprint_at, stage_fingerprint
 from clsweep.orchestrator.plugins.learners import learner_class
 from clsweep.orchestrator.plugins.metrics import OwnMetric, load_metric
-from clsweep.orchestrator.store.folder import SweepFolder
+from clsweep.orchestrator.plugins.used_files import file_fingerprint
+from clsweep.orchestrator.store.folder import CODE, SweepFolder
 from clsweep.orchestrator.store.history import History
 from clsweep.orchestrator.store.manifest import Manifest
 from clsweep.orchestrator.sweep.config import Config, Trial
@@ -20,25 +24,34 @@ OnChange = Literal["stop", "rerun", "keep"]
 @dataclass
 class Changes:
     trainings: set[str] = field(default_factory=set)
-    """Those whose learner has changed."""
+    """Those whose learner or stream has changed."""
     metrics: dict[str, set[str]] = field(default_factory=dict)
-    """By trial, the user's metrics that have changed."""
+    """By trial, the metrics that have changed."""
     trials: set[str] = field(default_factory=set)
     """Those that either touches."""
     names: set[str] = field(default_factory=set)
-    """Of the learners and metrics."""
+    """Of the learners, metrics and files."""
     earlier: dict[str, set[str]] = field(default_factory=dict)
     """For each present fingerprint, those that were found in its place."""
 
 
 def find_changes(
-    trials: Iterable[Trial], histories: Mapping[str, History], kept: Mapping[str, list[str]]
+    folder: SweepFolder,
+    trials: Iterable[Trial],
+    histories: Mapping[str, History],
+    kept: Mapping[str, list[str]],
 ) -> Changes:
     """Earlier fingerprints that are in `kept`, under the present one, count as no change."""
-    changes = Changes()
+    changes, is_same = Changes(), cache(partial(_is_same_code, folder))
 
-    def has_changed(trial: Trial, name: str, present: str, used: set[str]) -> bool:
+    fingerprint_of = cache(file_fingerprint)
+
+    def has_changed(
+        trial: Trial, name: str, present: str, used: set[str], code: Code | None = None
+    ) -> bool:
         others = used - {present, *kept.get(present, [])}
+        if code and code.root:
+            others = {one for one in others if not is_same(one, code.files[0], present)}
         if others:
             changes.trials.add(trial.id)
             changes.names.add(name)
@@ -47,14 +60,40 @@ def find_changes(
 
     for trial in trials:
         config, history = trial.config, histories[trial.training_id]
-        used = {one["code"] for record in history.saved for one in record.content["environments"]}
-        if has_changed(trial, config.learner["name"], config.code.fingerprint, used):
+        used = [one for record in history.saved for one in record.content["environments"]]
+        learner = (
+            f"the code of {config.learner['name']}",
+            config.code.fingerprint,
+            {one["code"] for one in used},
+        )
+        streams = (stage_fingerprint("streams"), {one.get("stream_code", "") for one in used})
+        if has_changed(trial, *learner, config.code) | has_changed(
+            trial, "the code of the streams", *streams
+        ):
             changes.trainings.add(trial.training_id)
-        measured = _measured(trial, history) if config.columns.own else {}
-        for name in config.columns.own.keys() & measured.keys():
-            if has_changed(trial, name, config.columns.fingerprint(name), {measured[name]}):
+        for environment in used:
+            for name, earlier in environment.get("files", {}).items():
+                # One that is not on this machine cannot be compared, and is no change.
+                present = fingerprint_of(Path(config.code.root or "", name))
+                if present and has_changed(trial, f"the file {name}", present, {earlier}):
+                    changes.trainings.add(trial.training_id)
+        for name, measured in _measured(trial, history).items():
+            if name not in config.columns.names:
+                continue
+            label = f"the code of {name if name in config.columns.own else 'the scoring'}"
+            if has_changed(trial, label, config.columns.fingerprint(name), {measured}):
                 changes.metrics.setdefault(trial.id, set()).add(name)
     return changes
+
+
+def _is_same_code(folder: SweepFolder, earlier: str, first_file: str, present: str) -> bool:
+    """Whether the folder's copy of `earlier` is the present code, under an older way of hashing."""
+    copy = folder.root / CODE / earlier
+    if not copy.has(first_file):
+        return False
+    code = Code("", "", earlier, root=str(copy), files=[first_file])
+    files = [name for name in copy.sizes() if name.endswith(".py") and name != first_file]
+    return fingerprint_at(folder.kept_code(replace(code, files=[first_file, *files]))) == present
 
 
 def _measured(trial: Trial, history: History) -> dict[str, str]:

@@ -25,6 +25,7 @@ from clsweep.orchestrator.sweep.rescoring import rescored
 from clsweep.orchestrator.sweep.selection import select
 from clsweep.orchestrator.training.job import Job, Request, Work
 
+NAMED_CHANGES = 5
 Place = str | os.PathLike[str]
 
 
@@ -56,6 +57,7 @@ class Plan:
         self.resources: dict[str, Any] = {}
         """In place of the rows' own, for this run only."""
         self.post_mortem = False
+        self.is_forced = False
         self.data: dict[str, str] = {}
         """Where workers find each data set that is needed, once it is staged."""
 
@@ -110,15 +112,16 @@ class Plan:
     @cached_property
     def changes(self) -> Changes:
         kept = {} if self.on_change == "rerun" else self.manifest.kept
-        return find_changes(self.trials, self.histories, kept)
+        return find_changes(self.folder, self.trials, self.histories, kept)
 
     def refuse_changed_code(self) -> None:
         """Unless the user has chosen what to do about it."""
         changes = self.changes
-        if not changes.trials or self.on_change == "keep":
+        if not changes.trials or self.on_change == "keep" or self.is_forced:
             return
+        what = " and ".join(sorted(changes.names)[:NAMED_CHANGES])
         start = (
-            f"The code of {' and '.join(sorted(changes.names))} has changed since "
+            f"{what[:1].upper()}{what[1:]} has changed since "
             f"{len(changes.trials)} trials in {self.folder} ran."
         )
         if changes.trainings and not self.may_train:
@@ -133,9 +136,15 @@ class Plan:
                 "code's."
             )
 
+    @cached_property
+    def _begun(self) -> set[str]:
+        return {one.training_id for one in self.trials if self.histories[one.training_id].attempts}
+
     @property
     def set_aside(self) -> set[str]:
-        """The trainings that start afresh, since their learner's code has changed."""
+        """The trainings that start afresh: those that are forced to, or whose code has changed."""
+        if self.is_forced:
+            return self._begun
         return self.changes.trainings if self.on_change == "rerun" else set()
 
     def needs(self, trial: Trial) -> Needs:
@@ -193,11 +202,11 @@ class Plan:
             self.folder.keep_code(code)
 
     def set_changed_trainings_aside(self) -> None:
-        """Under `--rerun`, once nothing can refuse the run any more."""
+        """Under `--rerun` or `--force`, once nothing can refuse the run any more."""
         for key in self.set_aside:
             history = self.histories[key]
             attempt = Attempt(self.folder.root, key, history.next_attempt())
-            attempt.set_earlier_aside("the code changed")
+            attempt.set_earlier_aside("it was forced" if self.is_forced else "the code changed")
             self.histories[key] = history.reread()
 
     def stage_data(self, for_cluster: bool) -> None:

@@ -12,6 +12,7 @@ from clsweep.orchestrator.driver.plan import Plan
 from clsweep.orchestrator.driver.schedule import Schedule
 from clsweep.orchestrator.driver.signals import stop_requests
 from clsweep.orchestrator.driver.supervisor import Supervisor
+from clsweep.orchestrator.driver.terminal import forgiving_output
 from clsweep.orchestrator.driver.view import View, say
 from clsweep.orchestrator.mirror.client import MirrorClient
 from clsweep.orchestrator.store.claim import claimed, refuse_if_claimed
@@ -25,6 +26,7 @@ class ExitStatus(IntEnum):
     INTERRUPTED = 130
 
 
+@forgiving_output()
 def execute(plan: Plan, address: str | None = None, in_process: bool = False) -> ExitStatus:
     _check_address(address, in_process)
     refuse_if_claimed(plan.folder.root)
@@ -44,7 +46,7 @@ def execute(plan: Plan, address: str | None = None, in_process: bool = False) ->
         except OSError as error:
             raise InputError(f"{plan.folder} cannot be written: {error}") from None
         stack.callback(mirror.abandon)
-        should_stop = stack.enter_context(stop_requests())
+        schedule.should_stop = should_stop = stack.enter_context(stop_requests())
         if plan.work:
             where = address, str(plan.folder), plan.sweep.run["shards"], local / "ray.log"
             executor: Executor = InProcess() if in_process else OnRay(*where)

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -75,6 +75,7 @@ class Schedule:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
+        self.should_stop: Callable[[], bool] = lambda: False
         self.issued: dict[str, Issued] = {}
         self.ended: set[str] = set()
         self.endings: dict[str, Ending] = {}
@@ -188,7 +189,7 @@ class Schedule:
             issued.moved = time.time()
         issued.progress = progress
         if progress.state == TrialState.FAILED:
-            progress = self._after_failure(issued.job, progress)
+            progress = self._unless_stopping(issued.job, progress)
         if progress.state == TrialState.FINISHED or progress.checkpoints:
             self._working.add(_learner(work))
             while self.held:
@@ -200,6 +201,18 @@ class Schedule:
             self.endings |= progress.endings
             self.left[work.config.data_id] -= 1
         return progress
+
+    def _unless_stopping(self, job: Job, progress: Progress) -> Progress:
+        """A job is not to blame for dying with the rest, and nobody waits for its storage then."""
+        interrupted = Progress(job.work.id, TrialState.INTERRUPTED)
+        if self.should_stop() and progress.fault == "died":
+            return interrupted
+        try:
+            return self._after_failure(job, progress)
+        except OSError:
+            if self.should_stop():
+                return interrupted
+            raise
 
     def _after_failure(self, job: Job, progress: Progress) -> Progress:
         work, history = job.work, self._history(job)
@@ -246,7 +259,11 @@ class Schedule:
                 history = earlier.reread()
                 _ = history.results  # Reading them may fail too.
                 return history
-            time.sleep(pause)
+            until = time.monotonic() + pause
+            while time.monotonic() < until and not self.should_stop():
+                time.sleep(0.1)
+            if self.should_stop():
+                break
         return earlier.reread()
 
     def _requeue(self, job: Job) -> None:

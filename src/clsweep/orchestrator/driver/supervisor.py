@@ -1,17 +1,21 @@
 """The driver's loop: jobs go from the schedule to an executor, and its news to all who need it."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from clsweep.errors import InputError
 from clsweep.orchestrator.driver.executors import Executor, RayLostError
 from clsweep.orchestrator.driver.schedule import Schedule
 from clsweep.orchestrator.driver.view import View
 from clsweep.orchestrator.mirror.client import MirrorClient
 from clsweep.orchestrator.store.status import TrialState
-from clsweep.orchestrator.training.job import Progress
+from clsweep.orchestrator.training.job import Capacity, Progress
 
 RAY_STARTS = 3
 """Ray is started this many times in a row, with nothing saved in between, before giving up."""
+REJOIN_SECONDS = 100
+"""How long each of those tries waits for a cluster to come back."""
 
 
 @dataclass
@@ -22,12 +26,13 @@ class Supervisor:
     mirror: MirrorClient
     should_stop: Callable[[], bool]
     starts_left: int = RAY_STARTS
+    _was_open: bool = False
 
     def run(self) -> None:
         while self.starts_left and not self.should_stop():
             self.starts_left -= 1
             try:
-                if capacity := self.executor.open(self.should_stop):
+                if capacity := self._open():
                     for notice in self.schedule.begin(capacity):
                         self.view.say(notice)
                     for training_id in self.schedule.plan.set_aside:
@@ -38,8 +43,27 @@ class Supervisor:
                 self.view.say(str(error))
             finally:
                 self.executor.close()
+            if self.should_stop():
+                return
             for death in self.schedule.recall():
                 self._handle_progress(death)
+
+    def _open(self) -> Capacity | None:
+        """A cluster that was joined before is waited for, as while its head restarts."""
+        deadline = time.monotonic() + REJOIN_SECONDS
+        while not self.should_stop():
+            try:
+                capacity = self.executor.open(self.should_stop)
+                self._was_open = True
+                return capacity
+            except InputError as error:
+                if not self._was_open:
+                    raise
+                if time.monotonic() > deadline:
+                    raise RayLostError(str(error)) from None
+                self.executor.close()
+                time.sleep(1)
+        return None
 
     def _work(self) -> None:
         while not self.should_stop():

@@ -15,3 +15,5 @@ class Code:
     """The folder of the user's own files. None if the module is installed."""
     files: list[str] = field(default_factory=list)
     """The user's own files, relative to `root`, with the module's first."""
+    original_root: str | None = None
+    """Where the user has them, if `root` is a sweep's copy."""

@@ -17,6 +17,11 @@ def is_reference(text: str) -> bool:
 def find(reference: str, folder: Path) -> Code:
     """A module is looked for in `folder`, then in the current folder, then among the installed."""
     place, _, attribute = reference.rpartition(":")
+    if place == "__main__":
+        raise InputError(
+            f"workers cannot import a script or a notebook. Put {attribute} in a file of its own, "
+            f"and write FILE.py:{attribute}."
+        )
     if place.endswith(".py"):
         path = (folder / typed_path(place)).resolve()
         if not path.is_file():

@@ -1,8 +1,9 @@
 """Follow a file's imports, and hash the code that is found."""
 
 import ast
+import re
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from clsweep.errors import InputError
@@ -10,15 +11,29 @@ from clsweep.files import digest
 from clsweep.orchestrator.plugins.code import Code
 
 SAME_RESULTS = {
-    "53ff85392bdf8166": "d7f14b0599e6807e",  # curl
-    "1dec65bbabe19d2a": "2cd2c00658de1bea",  # kiera
-    "579ef260918b618e": "dd0c4240b8d8d6e0",  # stam
-    "46c84944bebd6b7e": "0320f78a3cc833e8",  # dcn and ae-kmeans
+    "dd1f861975288cbd": "d7f14b0599e6807e",  # curl
+    "c17954ef486c2048": "2cd2c00658de1bea",  # kiera
+    "aca7a5d0d2fbe82a": "dd0c4240b8d8d6e0",  # stam
+    "bfbf0d7823ea3bc7": "0320f78a3cc833e8",  # dcn and ae-kmeans
+    "718be4c8ff41339e": "e53340e327d1c8a3",  # labels-only
+    "dd4c271b877e29fb": "",  # the streams
+    "4a8bcc1d72b84dfd": "",  # the scoring
 }
-"""A built-in learner's fingerprint, and the one under which the same results were first released.
+"""A fingerprint of our own code, and the one under which the same results were first released.
 
 So an edit that changes no result does not stop users' sweeps. CONTRIBUTING.md has the procedure.
 """
+STAGES = {
+    "streams": (
+        "randomness.py",
+        *(f"streams/{name}.py" for name in ("stream", "scenarios", "rotation")),
+    ),
+    "scoring": (
+        "orchestrator/scoring/*.py",
+        *(f"learners/kernels/{name}.py" for name in ("neighbours", "tiles")),
+    ),
+}
+"""The files of each. As first released, both have the empty fingerprint."""
 
 
 def fingerprint(sources: dict[str, str]) -> str:
@@ -27,10 +42,28 @@ def fingerprint(sources: dict[str, str]) -> str:
     return SAME_RESULTS.get(own, own)
 
 
+@cache
+def stage_fingerprint(stage: str) -> str:
+    """Of our code that makes the streams, or that scores."""
+    package = Path(__file__).parents[2]
+    files = [file for pattern in STAGES[stage] for file in package.glob(pattern)]
+    return fingerprint({str(file): _parse(file.read_bytes(), ())[0] for file in files})
+
+
+def source_fingerprint(path: Path) -> str:
+    """Of one file, whatever it imports."""
+    return digest(_parse(path.read_bytes(), ())[0])
+
+
 def is_unchanged(code: Code) -> bool:
     """Whether the user's files are still as they were when they were found."""
+    return fingerprint_at(code) == code.fingerprint
+
+
+def fingerprint_at(code: Code) -> str:
+    """Of the user's files that are now under the code's root."""
     root = Path(str(code.root))
-    return fingerprint(imported_sources(root, root / code.files[0])) == code.fingerprint
+    return fingerprint(imported_sources(root, root / code.files[0]))
 
 
 def module_file(root: Path, module: str) -> Path | None:
@@ -75,7 +108,30 @@ def _parse(source: bytes, parents: tuple[str, ...]) -> tuple[str, list[str]]:
         modules += _imported_modules(node, parents)
         if isinstance(body := getattr(node, "body", None), list):
             body[:] = [line for line in body if not _is_docstring(line)]
-    return ast.unparse(tree), modules
+    return ast.unparse(_PlainStrings().visit(tree)), modules
+
+
+class _PlainStrings(ast.NodeTransformer):
+    """Python versions quote an f-string differently if it holds quotes, so it becomes a tuple."""
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
+        texts = [one.value for one in ast.walk(node) if isinstance(one, ast.Constant)]
+        inner = (one.value for one in node.values if isinstance(one, ast.FormattedValue))
+        holds_text = any(re.search("['\"{]", ast.unparse(expression)) for expression in inner)
+        if holds_text or any(re.search(r"['\"\\]|[^ -~]", str(text)) for text in texts):
+            return self._as_tuple(node)
+        return node
+
+    def _as_tuple(self, node: ast.JoinedStr) -> ast.Tuple:
+        parts: list[ast.expr] = [ast.Name("f")]
+        for part in node.values:
+            if isinstance(part, ast.FormattedValue):
+                parts += [self.visit(part.value), ast.Constant(part.conversion)]
+                if isinstance(part.format_spec, ast.JoinedStr):
+                    parts.append(self._as_tuple(part.format_spec))
+            elif isinstance(part, ast.Constant) and part.value:
+                parts.append(ast.Constant(part.value))
+        return ast.Tuple(parts)
 
 
 def _is_docstring(node: ast.AST) -> bool:

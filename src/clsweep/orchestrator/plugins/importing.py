@@ -3,11 +3,12 @@
 import importlib
 import importlib.abc
 import importlib.util
+import os
 import sys
 import traceback
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from clsweep.errors import InputError
@@ -21,10 +22,9 @@ def import_code(code: Code) -> ModuleType:
     key = (code.module, code.attribute, code.fingerprint)
     if key not in _imported:
         try:
-            if code.root:
-                _imported[key] = _import_own(code, Path(code.root))
-            else:
-                _imported[key] = importlib.import_module(code.module)
+            _imported[key] = (
+                _import_own(code) if code.root else importlib.import_module(code.module)
+            )
         except (Exception, SystemExit) as error:
             where = _last_own_line(error, code)
             raise InputError(f"importing {code.module} raised {error!r}{where}.") from None
@@ -45,15 +45,12 @@ def own_modules(code: Code) -> list[ModuleType]:
     """The imported Python files that are the user's: under its root, or of its package."""
     if code.module.startswith("clsweep."):
         return []
-    tops = {code.module.partition(".")[0]}
-    if code.root:
-        tops = {_lone_name(code), *(file.split("/")[0].removesuffix(".py") for file in code.files)}
-    candidates = [one for name, one in sys.modules.items() if name.partition(".")[0] in tops]
+    tops = {_lone_name(code), *_top_names(code)} if code.root else {code.module.partition(".")[0]}
     return [
         module
-        for module in candidates
-        if (file := getattr(module, "__file__", None) or "").endswith(".py")
-        and file.startswith(code.root or "")
+        for name, module in list(sys.modules.items())
+        if name.partition(".")[0] in tops
+        and (getattr(module, "__file__", None) or "").endswith(".py")
     ]
 
 
@@ -65,6 +62,14 @@ def _lone_name(code: Code) -> str:
     return "clsweep_plugin_" + code.module.replace(".", "_")
 
 
+def _top_names(code: Code) -> set[str]:
+    """Of the modules and packages among the user's files, but for a lone first file."""
+    names = {file.split("/")[0].removesuffix(".py") for file in code.files}
+    if "/" not in code.files[0]:
+        names.discard(code.module)
+    return names - {*sys.stdlib_module_names, "clsweep"}
+
+
 def _last_own_line(error: BaseException, code: Code) -> str:
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         if code.root and frame.filename.startswith(code.root):
@@ -72,44 +77,97 @@ def _last_own_line(error: BaseException, code: Code) -> str:
     return ""
 
 
-class _OwnFiles(importlib.abc.MetaPathFinder):
-    """Finds the user's modules under their latest root, before anything on `sys.path`.
+class _OwnLoader(SourceFileLoader):
+    def __init__(self, name: str, path: str, code: Code) -> None:
+        super().__init__(name, path)
+        self._code = code
+
+    def get_code(self, fullname: str) -> CodeType:
+        """From source, since Python's cache misses an edit made within the same second."""
+        return self.source_to_code(self.get_data(self.path), self.path)
+
+    def exec_module(self, module: ModuleType) -> None:
+        """`__file__` is the original's, so that the module finds the files that lie beside it."""
+        root, original = str(self._code.root), self._code.original_root
+        if original and self.path.startswith(f"{root}/"):
+            module.__file__ = original + self.path.removeprefix(root)
+        super().exec_module(module)
+
+
+def _own_spec(name: str, folders: list[str], code: Code) -> ModuleSpec | None:
+    spec = PathFinder.find_spec(name, folders)
+    if spec and spec.submodule_search_locations is not None:
+        roots = filter(None, (code.root, code.original_root))
+        spec.submodule_search_locations = [str(Path(root, *name.split("."))) for root in roots]
+    if spec and isinstance(spec.loader, SourceFileLoader):
+        spec.loader = _OwnLoader(name, str(spec.origin), code)
+    return spec
+
+
+class _NamedFiles(importlib.abc.MetaPathFinder):
+    """Finds the modules that the user's imports name, before anything on `sys.path`.
 
     Ray puts the current folder there, and that holds the live files and not the sweep's copy.
     """
 
     def __init__(self) -> None:
-        self.roots: dict[str, Path] = {}
+        self.codes: dict[str, Code] = {}
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, [str(self.roots[name])]) if name in self.roots else None
-        if spec and spec.submodule_search_locations is not None:
-            spec.submodule_search_locations = [str(self.roots[name] / name)]
+        code = self.codes.get(name.partition(".")[0])
+        return _own_spec(name, list(path or [str(code.root)]), code) if code else None
+
+
+class _FilesBeside(importlib.abc.MetaPathFinder):
+    """Finds what lies beside the latest original and is imported by name, as a string."""
+
+    def __init__(self) -> None:
+        self.code: Code | None = None
+        self.found: set[str] = set()
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if not self.code or path is not None or name == "clsweep":
+            return None
+        folder = os.path.realpath(self.code.original_root or str(self.code.root))
+        elsewhere = [one for one in sys.path if os.path.realpath(one) != folder]
+        spec = _own_spec(name, [folder], self.code)
+        if (
+            not spec
+            or any(finder.find_spec(name, None) for finder in self._others())
+            or PathFinder.find_spec(name, elsewhere)
+        ):
+            return None
+        self.found.add(name)
+        _named_files.codes[name] = self.code
         return spec
 
+    def _others(self) -> list[Any]:
+        """Such as those of built-in modules, and of packages that are installed as editable."""
+        return [one for one in sys.meta_path if one not in (self, _named_files, PathFinder)]
 
-_own_files = _OwnFiles()
+
+_named_files = _NamedFiles()
+_files_beside = _FilesBeside()
 
 
-def _import_own(code: Code, root: Path) -> ModuleType:
+def _import_own(code: Code) -> ModuleType:
     """Import the user's files afresh: earlier code may have had files of the same names."""
-    is_in_package = "/" in code.files[0]
-    top_names = {file.split("/")[0].removesuffix(".py") for file in code.files}
-    if not is_in_package:
-        top_names.discard(code.module)
-    top_names -= {*sys.stdlib_module_names, "clsweep"}
-    for name in [name for name in sys.modules if name.split(".")[0] in top_names]:
+    stale = _top_names(code) | _files_beside.found
+    for name in [name for name in sys.modules if name.partition(".")[0] in stale]:
         del sys.modules[name]
-    _own_files.roots |= dict.fromkeys(top_names, root)
-    if _own_files not in sys.meta_path:
-        sys.meta_path.insert(0, _own_files)
+    for name in stale:
+        _named_files.codes.pop(name, None)
+    _files_beside.found.clear()
+    _named_files.codes |= dict.fromkeys(_top_names(code), code)
+    _files_beside.code = code
+    if _named_files not in sys.meta_path:
+        sys.meta_path[:] = [_named_files, _files_beside, *sys.meta_path]
     importlib.invalidate_caches()
-    if is_in_package:
+    if "/" in code.files[0]:
         return importlib.import_module(code.module)
-    path = root / code.files[0]
-    spec = importlib.util.spec_from_file_location(_lone_name(code), path)
-    assert spec
-    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
-    # Compiled from source, since Python's cache misses an edit made within the same second.
-    exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
+    name, path = _lone_name(code), f"{code.root}/{code.files[0]}"
+    spec = importlib.util.spec_from_file_location(name, path, loader=_OwnLoader(name, path, code))
+    assert spec and spec.loader
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
     return module

@@ -13,6 +13,9 @@ from clsweep.orchestrator.store.status import StoredTrial, TrialState, stored_tr
 from clsweep.orchestrator.sweep.config import Config, Sweep
 from clsweep.orchestrator.sweep.selection import named_trials
 
+LIBRARIES = ("torch", "numpy", "numba")
+"""A row is flagged if its seeds ran on different versions of one."""
+
 
 @dataclass
 class Row:
@@ -64,13 +67,21 @@ class Row:
     def _mixed(self) -> list[str]:
         all_scores = self.finished.values()
         used = [environment for scores in all_scores for environment in scores.environments]
-        mixed = [
-            key for key in ("code", "device", "precision") if len({one[key] for one in used}) > 1
-        ]
-        for name in self.config.columns.own:
-            if len({one.measured[name] for one in all_scores if name in one.measured}) > 1:
-                mixed.append(f"the code of {name}")
-        return mixed
+        kinds = {
+            **{key: {one[key] for one in used} for key in ("code", "device", "precision")},
+            "the code of the streams": {one.get("stream_code", "") for one in used},
+        }
+        for library in LIBRARIES:
+            kinds[f"the version of {library}"] = {one["versions"].get(library) for one in used}
+        for environment in used:
+            for name, fingerprint in environment.get("files", {}).items():
+                kinds.setdefault(f"the file {name}", set()).add(fingerprint)
+        for scores in all_scores:
+            for name, fingerprint in scores.measured.items():
+                if name in self.config.columns.names:
+                    what = name if name in self.config.columns.own else "the scoring"
+                    kinds.setdefault(f"the code of {what}", set()).add(fingerprint)
+        return [what for what, found in kinds.items() if len(found) > 1]
 
     def _name(self, seeds: list[int]) -> str:
         if len(seeds) == 1:

@@ -126,7 +126,7 @@ class SweepFolder:
                 raise InputError(f"{copy}/{name} is missing. Run the sweep from its file again.")
             if not local.has(name):
                 local.write(name, copy.read(name))
-        return replace(code, root=local.path)
+        return replace(code, root=local.path, original_root=code.root)
 
     def data(self, data_id: str) -> Folder:
         return self.root / DATA / data_id

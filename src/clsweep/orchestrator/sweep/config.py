@@ -11,6 +11,7 @@ from pydantic import Field, field_validator
 
 from clsweep.files import digest
 from clsweep.orchestrator.plugins.code import Code
+from clsweep.orchestrator.plugins.fingerprints import stage_fingerprint
 from clsweep.orchestrator.plugins.metrics import OwnMetric
 from clsweep.orchestrator.scoring.builtin import BUILTIN
 from clsweep.orchestrator.scoring.metric import MetricInfo, States
@@ -79,8 +80,8 @@ class Columns:
         return self.own[name].info if name in self.own else BUILTIN[name]
 
     def fingerprint(self, name: str) -> str:
-        """Of the metric's code, or empty for a built-in metric."""
-        return self.own[name].code.fingerprint if name in self.own else ""
+        """Of the metric's code."""
+        return self.own[name].code.fingerprint if name in self.own else stage_fingerprint("scoring")
 
 
 @dataclass(frozen=True)
@@ -105,25 +106,31 @@ class Config:
     """A paper's mean, and perhaps its deviation, for some metrics."""
     is_added: bool = False
     """Whether `evaluate` added the row."""
+    hashed: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The `stream` or `learner` section as ids cover it, if `exclude_if` leaves a setting out."""
 
     @staticmethod
     def from_plain(plain: dict[str, Any]) -> Config:
         code, columns = Code(**plain["code"]), Columns.from_plain(plain["columns"])
         return replace(Config(**plain), code=code, columns=columns)
 
+    @property
+    def _hashed_sections(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        return self.hashed.get("stream", self.stream), self.hashed.get("learner", self.learner)
+
     @cached_property
     def id(self) -> str:
-        return digest([self.data_id, self.stream, self.learner, self.eval])
+        return digest([self.data_id, *self._hashed_sections, self.eval])
 
     @cached_property
     def training_id(self) -> str:
         """Configurations that share this train the same weights at the same seed."""
-        return digest([self.data_id, self.stream, self.learner, self.eval["split"]])
+        return digest([self.data_id, *self._hashed_sections, self.eval["split"]])
 
     @cached_property
     def stream_id(self) -> str:
         """Configurations that share this see the same images at the same seed."""
-        return digest([self.data_id, self.stream, self.eval["split"]])
+        return digest([self.data_id, self._hashed_sections[0], self.eval["split"]])
 
     def settings(self) -> dict[str, Any]:
         """All that decides the result, under the keys of a sweep file."""

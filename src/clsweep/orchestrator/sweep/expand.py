@@ -22,6 +22,7 @@ from clsweep.orchestrator.sweep.overrides import (
     read_outline,
 )
 from clsweep.orchestrator.sweep.resolve import Resolver
+from clsweep.orchestrator.sweep.unused import refuse_unused
 from clsweep.orchestrator.sweep.validation import section, validate
 from clsweep.settings import Settings
 
@@ -69,6 +70,7 @@ def load(source: Source, overrides: Overrides = (), with_data: bool = True) -> S
     drafts = [
         one for name, grid in grids.items() for one in _configs(resolver, outline, name, grid)
     ]
+    refuse_unused(outline, [layer for _, layer in drafts])
     if repeated := [label for label, n in Counter(c.label for c, _ in drafts).items() if n > 1]:
         raise InputError(f"{outline.place}: grid: {repeated[0]} comes twice. Keep one.")
     configs = [
@@ -107,10 +109,14 @@ def _configs(
 ) -> Iterator[tuple[Config, Layer]]:
     variant = outline.variants.get(name, Variant())
     short = short_names(list(grid))
+    from_file = {key: one for key, one in variant.settings.items() if one.place != COMMAND_LINE}
+    narrowest = {key: one for key, one in variant.settings.items() if one.place == COMMAND_LINE}
+    labels = set()
     for point in product(*grid.values()):
         chosen = {key: entry for _, layer in point for key, entry in layer.items()}
         try:
-            layer = resolver.merge([*outline.layers, variant.settings, chosen, outline.overrides])
+            layers = [*outline.layers, from_file, chosen, outline.overrides, narrowest]
+            layer = resolver.merge(layers)
             config = resolver.config(layer)
         except InputError as error:
             raise InputError(f"{error} (In variant {name}.)" if name else str(error)) from None
@@ -118,14 +124,23 @@ def _configs(
         resolved = config.settings() | {f"resources.{k}": v for k, v in config.resources.items()}
         resolved.pop("stream.dataset")
         choices = {
-            key: resolved.get(key, value) for key, (value, _) in zip(grid, point, strict=True)
+            key: resolved.get(key, value)
+            for key, (value, entries) in zip(grid, point, strict=True)
+            if not _is_dropped(key, entries, layer)
         }
         words = [f"{short[key]}={spell(value)}" for key, value in choices.items()]
         label = " ".join([name, *words]).strip() or config.label
-        yield (
-            replace(config, label=label, choices=({VARIANT: name} if name else {}) | choices),
-            layer,
-        )
+        if label in labels and len(choices) < len(grid):
+            continue
+        labels.add(label)
+        if name:
+            choices = {VARIANT: name} | choices
+        yield replace(config, label=label, choices=choices), layer
+
+
+def _is_dropped(axis: str, entries: Layer, merged: Layer) -> bool:
+    """Whether the axis is a setting of a learner or scenario that a later layer has replaced."""
+    return axis in entries and axis not in merged
 
 
 def short_names(keys: list[str]) -> dict[str, str]:

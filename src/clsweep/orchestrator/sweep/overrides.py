@@ -11,6 +11,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from clsweep.errors import InputError, suggest
 from clsweep.files import typed_path
 from clsweep.orchestrator.sweep import document
@@ -43,7 +45,14 @@ class Entry:
             raise self.error(key, f"expected indented `name: value` lines, not {self.value!r}.")
         places = getattr(self.value, "places", {})
         for name, value in (self.value or {}).items():
-            yield str(name), replace(self, value=value, place=places.get(name, self.place))
+            yield str(name), replace(self, value=_plain(value), place=places.get(name, self.place))
+
+
+def _plain(value: Any) -> Any:
+    """From Python, a value or a grid axis may come from NumPy or be a range."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return list(map(_plain, value)) if isinstance(value, list | tuple | range) else value
 
 
 Layer = dict[str, Entry]

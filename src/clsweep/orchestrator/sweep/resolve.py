@@ -21,7 +21,7 @@ from clsweep.orchestrator.sweep.overrides import Entry, Layer
 from clsweep.orchestrator.sweep.validation import Model, section, validate
 from clsweep.streams.cache import prepare
 from clsweep.streams.dataset import Dataset
-from clsweep.streams.scenarios import SCENARIOS
+from clsweep.streams.scenarios import SCENARIOS, Scenario
 from clsweep.streams.sources.builtin import BUILTIN
 from clsweep.streams.sources.source import DataSettings
 from clsweep.streams.stream import Stream
@@ -125,13 +125,19 @@ class Resolver:
         own = {key: one for key, one in section(layer, "learner").items() if key != "name"}
         learner = self._validate(model, "learner", own, ["name"])
 
-        data, stream = self.stream(layer)
+        data, scenario_name, scenario = self.stream(layer)
+        stream = {"scenario": scenario_name} | self._plain(scenario)
+        hashed = {}
+        if self._hashed(scenario) != self._plain(scenario):
+            hashed["stream"] = {"scenario": scenario_name} | self._hashed(scenario)
+        if self._hashed(learner) != self._plain(learner):
+            hashed["learner"] = {"name": name} | self._hashed(learner)
         entries = section(layer, "eval")
         scoring, columns = self._once(("eval", entries), lambda: self._scoring.resolve(entries))
         return Config(
             label=name,
             choices={},
-            data=data,
+            data=self._plain(data),
             data_id="",
             stream=stream,
             learner={"name": name} | self._plain(learner),
@@ -143,10 +149,11 @@ class Resolver:
             code=found,
             told=[need for need, is_met in learner.needs()._asdict().items() if is_met],
             published=_published(layer),
+            hashed=hashed,
         )
 
-    def stream(self, layer: Layer) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The `stream` section in two: the settings of the data, and those of the scenario."""
+    def stream(self, layer: Layer) -> tuple[DataSettings, str, Scenario]:
+        """The `stream` section: the settings of the data, and the scenario's name and settings."""
         source = self._required(layer, "stream.dataset", "mnist")
         stream, scenario = section(layer, "stream"), self._scenario(layer)
         stream.pop("scenario", None)
@@ -162,12 +169,14 @@ class Resolver:
         data = self._validate(DataSettings, "stream", of_data)
         others = ["scenario", *DataSettings.model_fields]
         own = self._validate(SCENARIOS[scenario], "stream", stream, others)
-        return self._plain(data), {"scenario": scenario} | self._plain(own)
+        return data, scenario, own
 
     def _plain(self, settings: BaseModel) -> dict[str, Any]:
-        return self._once(
-            id(settings), lambda: json.loads(json.dumps(settings.model_dump(), default=_as_json))
-        )
+        """Every field, even one that `exclude_if` keeps out of the ids."""
+        return self._once(id(settings), lambda: _through_json(_every_field(settings)))
+
+    def _hashed(self, settings: BaseModel) -> dict[str, Any]:
+        return self._once(("hashed", id(settings)), lambda: _through_json(settings.model_dump()))
 
     def with_data(self, config: Config, layer: Layer) -> Config:
         """Fetch and convert the data if need be, and check that stream and learner suit it."""
@@ -195,6 +204,20 @@ class Resolver:
         return replace(config, data_id=dataset.id)
 
 
+def _every_field(settings: BaseModel) -> dict[str, Any]:
+    dumped = settings.model_dump()
+    for name, value in settings:
+        if isinstance(value, BaseModel):
+            dumped[name] = _every_field(value)
+        elif name not in dumped:
+            dumped[name] = value
+    return dumped
+
+
+def _through_json(values: dict[str, Any]) -> dict[str, Any]:
+    return json.loads(json.dumps(values, default=_as_json))
+
+
 def _as_json(value: Any) -> Any:
     """A set's own order changes from one process to the next, and so would the trial's id."""
     return (
@@ -202,15 +225,10 @@ def _as_json(value: Any) -> Any:
     )
 
 
-def build_stream(settings: dict[str, Any], dataset: Dataset, seed: int, split: str) -> Stream:
-    """`settings` are the scenario's, with its name."""
-    own = {key: value for key, value in settings.items() if key != "scenario"}
-    scenario = SCENARIOS[settings["scenario"]](**own)
-    return Stream(dataset, scenario, seed, validation=split == "validation")
-
-
 def config_stream(config: Config, dataset: Dataset, seed: int) -> Stream:
-    return build_stream(config.stream, dataset, seed, config.eval["split"])
+    settings = dict(config.stream)
+    scenario = SCENARIOS[settings.pop("scenario")](**settings)
+    return Stream(dataset, scenario, seed, validation=config.eval["split"] == "validation")
 
 
 def _dataset_name(entry: Entry) -> str:

@@ -28,10 +28,21 @@ def validate(
     place: where an error is said to be if there are no entries.
     also: the section's keys that other models take, to suggest for a misspelt one.
     """
+    # A plain pydantic model within the settings would pass over a misspelt key.
+    extra = None if model.model_config.get("extra") == "allow" else "forbid"
     try:
-        return model.model_validate(_nest(entries))
+        return model.model_validate(_nest(entries), extra=extra)  # type: ignore[arg-type]
     except ValidationError as error:
-        raise _explain(error, [*model.model_fields, *also], name, entries, place) from None
+        raise _explain(error, [*_keys(model), *also], name, entries, place) from None
+
+
+def _keys(model: type[BaseModel]) -> list[str]:
+    """Its fields, and with dots those of the models among them."""
+    keys = list(model.model_fields)
+    for name, field in model.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            keys += [f"{name}.{key}" for key in field.annotation.model_fields]
+    return keys
 
 
 def _nest(entries: Layer) -> dict[str, Any]:

@@ -24,7 +24,8 @@ class LearnerMaker:
         self.state_version = self._kind.state_version
         self._settings, self._seed = trial.config.learner, trial.seed
         self._shape, self._device = shape, device
-        self._variables = ModuleState(importing.own_modules(code))
+        self.modules = importing.own_modules(code)
+        self._variables = ModuleState(self.modules)
 
     def new(self) -> Learner:
         settings = learner_settings(self._kind, self._settings)

@@ -73,7 +73,7 @@ def _common(session: Session) -> Content:
         "tasks_ended": sum(end <= loop.position for end in loop.stream.starts[1:]),
         "shape": loop.stream.dataset.shape,
         "state_version": loop.learner.state_version,
-        "environments": session.environments,
+        "environments": session.environments(),
     }
 
 

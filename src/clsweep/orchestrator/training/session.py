@@ -8,6 +8,7 @@ import torch
 from clsweep.learners.base import Learner
 from clsweep.orchestrator.plugins import importing
 from clsweep.orchestrator.plugins.metrics import load_metric
+from clsweep.orchestrator.plugins.used_files import UsedFiles
 from clsweep.orchestrator.scoring.builtin import BUILTIN
 from clsweep.orchestrator.scoring.inference import Inference
 from clsweep.orchestrator.scoring.metric import Metric
@@ -34,6 +35,7 @@ class Session:
         history: History,
         feed: Feed,
         device: torch.device,
+        used_files: UsedFiles,
         on_error: Callable[[str, Exception], None],
     ) -> None:
         """`on_error` is told of a user's metric that raises."""
@@ -42,8 +44,9 @@ class Session:
         self.starts = {key: Start() for key in self.requests}
         self.origin = job.attempt
         """The attempt that learnt the first batch."""
-        self.environments: list[dict[str, Any]] = []
-        """Each different one in which a part of the work was done."""
+        self.environment: dict[str, Any] = {}
+        self._earlier_environments: list[dict[str, Any]] = []
+        self._used_files = used_files
         # The learner's files are imported last, since a saved state looks its classes up by name.
         metrics = self._metrics()
         self.maker = LearnerMaker(folder, job.work.trial, feed.stream.dataset.shape, device)
@@ -58,6 +61,17 @@ class Session:
                 self._inferences[size] = Inference(learner, feed, size)
             scorers[key] = Scorer(self._inferences[size], settings, metrics[key], on_error)
         self.loop = Loop(learner, feed, scorers)
+
+    def environments(self) -> list[dict[str, Any]]:
+        """Each different one in which a part of the work was done, with the files that it used."""
+        if self.maker.modules:
+            self._used_files.add_modules(self.maker.modules)
+        self._used_files.check_count()
+        own, earlier = (
+            self.environment | {"files": self._used_files.found},
+            self._earlier_environments,
+        )
+        return earlier if own in earlier else [*earlier, own]
 
     def _metrics(self) -> dict[str, list[Metric]]:
         """By trial. The user's own are imported afresh."""
@@ -89,7 +103,7 @@ class Session:
 
     def _start_from(self, record: Record) -> None:
         self.origin = record.content["origin"]
-        self.environments = list(record.content["environments"])
+        self._earlier_environments = list(record.content["environments"])
         for key, scorer in self.loop.scorers.items():
             self.starts[key] = start_from(record, self.history, self.job.work, self.requests[key])
             scorer.leave_out(self.starts[key].lost)

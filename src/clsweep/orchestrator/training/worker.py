@@ -16,6 +16,8 @@ import torch
 from clsweep.errors import ContractError, DamagedError, describe
 from clsweep.files import Folder
 from clsweep.orchestrator.plugins import finding
+from clsweep.orchestrator.plugins.fingerprints import stage_fingerprint
+from clsweep.orchestrator.plugins.used_files import UsedFiles
 from clsweep.orchestrator.scoring.inference import DivergedError
 from clsweep.orchestrator.store.attempt import Attempt
 from clsweep.orchestrator.store.folder import MANIFEST, SweepFolder
@@ -156,9 +158,14 @@ class Worker:
             self._add_note("it was given a GPU that torch cannot use, and runs on the CPU")
         dataset, history = open_dataset(self.job.data), self.attempt.history()
         feed = Feed(config_stream(config, dataset, trial.seed), self._reader(dataset))
-        session = Session(self.job, self.folder, history, feed, device, self._metric_raised)
+        used = UsedFiles(config.code.root, str(self.folder))
+        if not all(code.module.startswith("clsweep.") for code in self.work.codes()):
+            enter(used.recording())
+            used.add_settings(config.learner | {"name": ""})
+        session = Session(self.job, self.folder, history, feed, device, used, self._metric_raised)
         environment = {
             "code": config.code.fingerprint,
+            "stream_code": stage_fingerprint("streams"),
             "device": runtime.device_name(device),
             "precision": session.loop.learner.precision,
             "threads": threads,
@@ -169,8 +176,7 @@ class Worker:
             environment | {"gpu": self.job.gpu, "seed": trial.seed, "configs": configs}
         )
         start = self._resume(session, history) if self.work.trains else self._open(session, history)
-        if environment not in session.environments:
-            session.environments.append(environment)
+        session.environment = environment
         self._session, self._steps = session, self._work(session, start)
         self._saved_at = time.monotonic()
         return session
