@@ -40,10 +40,12 @@ class RayCluster:
 
 
 @contextlib.contextmanager
-def ray_cluster(dashboard_port=None):
+def ray_cluster(dashboard_port=None, port=0, token=None):
     """Its head has no CPUs. Clients need its `environment`."""
     home = Path(tempfile.mkdtemp(prefix="ray-", dir="/tmp"))
     environment = quiet_environment(home) | {"RAY_TMPDIR": str(home)}
+    if token:
+        environment["RAY_AUTH_TOKEN"] = token
     found = {
         "PYTHONPATH": os.pathsep.join(
             [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
@@ -53,7 +55,7 @@ def ray_cluster(dashboard_port=None):
         "tests.ray_cluster", Path("cluster.log"), os.environ | environment | found
     )
     try:
-        line.send(dashboard_port)
+        line.send((dashboard_port, port))
         yield RayCluster(line, home, environment)
     finally:
         processes.end_session(process.pid, str(home))
@@ -63,9 +65,11 @@ def ray_cluster(dashboard_port=None):
 def serve(line):
     from ray.cluster_utils import Cluster
 
-    port, common = line.recv(), {"dashboard_agent_listen_port": 0, "object_store_memory": 200 << 20}
+    port, gcs_port = line.recv()
+    common = {"dashboard_agent_listen_port": 0, "object_store_memory": 200 << 20}
     head = {
         "num_cpus": 0,
+        "gcs_server_port": gcs_port or None,
         "include_dashboard": bool(port),
         "dashboard_port": port or 0,
         "dashboard_host": "127.0.0.1",

@@ -84,8 +84,8 @@ def bucket(monkeypatch):
 
 
 @contextlib.contextmanager
-def joined(monkeypatch, dashboard_port=None):
-    with ray_cluster(dashboard_port) as cluster:
+def joined(monkeypatch, dashboard_port=None, **head):
+    with ray_cluster(dashboard_port, **head) as cluster:
         for name, value in cluster.environment.items():
             monkeypatch.setenv(name, value)
         yield cluster
@@ -267,3 +267,22 @@ def test_the_slurm_script_saves_and_requeues_at_the_time_limit(orders, tmp_path)
         ("interrupted", 5),
         ("pending", 0),
     ]
+
+
+@pytest.mark.slow
+def test_the_run_waits_for_a_head_that_restarts(orders, monkeypatch):
+    orders.give(0, 5, "wait")
+    file, port = sweep(seeds=1, run={"checkpoint_seconds": 0}), free_port()
+    with contextlib.ExitStack() as stack:
+        with joined(monkeypatch, port=port) as first:
+            first.add(cpus=1)
+            arguments = ("run", file, "--out", "out", "--address", first.address)
+            driver = stack.enter_context(started(*arguments))
+            wait_for(lambda: 5 in orders.learnt(0))
+        wait_for(lambda: "Ray stopped" in Path("driver.log").read_text(), seconds=180)
+        time.sleep(10)
+        orders.clear()
+        with joined(monkeypatch, port=port, token=first.environment["RAY_AUTH_TOKEN"]) as second:
+            second.add(cpus=1)
+            assert driver.wait(180) == 0
+    assert orders.learnt(0) == sorted([*range(12), 5])

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import clsweep
-from tests.helpers import SMALL_CURL, command, invoke, outcome, run_here, status, sweep
+from tests.helpers import ROOT, SMALL_CURL, command, invoke, outcome, run_here, status, sweep
 
 pytestmark = pytest.mark.usefixtures("no_mirror", "orders")
 RIGHT = ["Plain", "Dropout", "EmptyMean", "Talkative", "Meddler", "KeepsOutside"]
@@ -120,6 +120,16 @@ def test_the_callers_settings_do_not_reach_a_trial():
     assert outcome("out") == outcome("alone")
 
 
+def test_a_row_is_flagged_if_format_1_scored_some_seeds_in_training_mode():
+    run_here(habits("Plain", "Dropout", seeds=1))
+    for file in Path("out").rglob("result.json"):
+        file.write_text(file.read_text().replace("since_format_1", "unknown"))
+    notes = run_here("sweep.yaml", "seeds=2")[1].splitlines()
+    assert [line for line in notes if "differ" in line] == [
+        "Dropout, seeds differ in evaluation mode."
+    ]
+
+
 def test_a_scalar_that_is_nan_leaves_a_gap():
     assert run_here(habits("EmptyMean", seeds=1))[0] == 0
     steps = [step for _, metric, step, _ in numbers("out") if metric == "train/replay" and step]
@@ -147,6 +157,16 @@ def test_in_process_an_error_is_on_the_terminal_and_open_to_a_debugger(orders):
 def test_logging_reaches_the_log_in_process_too():
     said = run_here(habits("Talkative", seeds=1))[2]
     assert invoke("logs", "out", "seed=0")[1].count("by logging") == said.count("by logging") == 12
+
+
+def test_the_manuals_learners_keep_the_contract():
+    blocks = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/own-learner.md").read_text(), re.DOTALL
+    )
+    Path("manual.py").write_text("\n".join(blocks))
+    assert invoke("check", "manual.py:Autoencoder")[0] == 0
+    learner = SMALL_CURL | {"name": "manual.py:EveryOtherBatch"}
+    assert run_here(sweep(learner=learner, run=EVERY_BATCH, seeds=1))[0] == 0
 
 
 def test_a_subclass_of_a_built_in_must_save_what_it_adds():

@@ -204,13 +204,15 @@ def test_different_causes_are_each_shown(orders):
     orders.give(0, 1, "raise first cause")
     orders.give(1, 1, "raise second cause")
     for text in (run_here(sweep())[2], invoke("status", "out")[1]):
-        assert text.count("first cause") == text.count("second cause") == 1
+        assert (
+            text.count(": ValueError: first cause") == text.count(": ValueError: second cause") == 1
+        )
 
 
 def test_a_learner_that_always_raises_stops_after_a_few(orders):
     orders.give("*", 0, "raise hopeless")
     exit_status, _, said = run_here(sweep(seeds=100))
-    assert (exit_status, said.count("hopeless")) == (1, 1)
+    assert (exit_status, said.count("Traceback"), said.count(": ValueError: hopeless")) == (1, 1, 1)
     assert states().count("failed") < 10
     orders.clear()
     assert run_here("sweep.yaml")[0] == 0

@@ -101,12 +101,15 @@ class Stream:
                 pieces.append(self._shuffled_rows(neighbour, start, stop))
         return generator(self.seed, "mix", position).permutation(np.concatenate(pieces))
 
-    def _batch_start(self, task: Task, batch: int) -> int:
-        """A last batch of one image, which batch norm refuses, gets one from the batch before."""
+    def would_end_on_one_image(self, task: Task) -> bool:
+        """Batch norm refuses such a batch, so it takes a second image from the batch before."""
         size = self.scenario.batch_size
-        if batch > 0 and batch * size == task.images - 1 and size > 2:
+        return size > 2 and task.batches > 1 and task.images % size == 1
+
+    def _batch_start(self, task: Task, batch: int) -> int:
+        if batch == task.batches - 1 and self.would_end_on_one_image(task):
             return task.images - 2
-        return min(batch * size, task.images)
+        return min(batch * self.scenario.batch_size, task.images)
 
     def _overlap_offsets(self, number: int) -> np.ndarray:
         """Where each batch of a task begins in the shuffled rows of the tasks that it mixes.

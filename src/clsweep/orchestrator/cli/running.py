@@ -47,8 +47,8 @@ def run(
 
     on_change = _on_change(rerun, keep)
     plan = Plan.to_run(expand.load(sweep, overrides or ()), out, only or (), on_change)
-    plan.post_mortem, plan.is_forced = pdb, force
-    _carry_out(plan, address, dry_run, in_process or pdb)
+    plan.is_forced = force
+    _carry_out(plan, address, dry_run, in_process, pdb)
 
 
 def resume(
@@ -66,8 +66,8 @@ def resume(
     from clsweep.orchestrator.driver.plan import Plan
 
     plan = Plan.to_resume(folder, only or (), _on_change(rerun, keep))
-    plan.post_mortem, plan.is_forced = pdb, force
-    _carry_out(plan, address, dry_run, in_process or pdb)
+    plan.is_forced = force
+    _carry_out(plan, address, dry_run, in_process, pdb)
 
 
 def evaluate(
@@ -92,8 +92,7 @@ def evaluate(
 
     on_change = _on_change(rerun, keep)
     plan = Plan.to_evaluate(folder, overrides or (), only or (), on_change, forget)
-    plan.post_mortem = pdb
-    _carry_out(plan, address, dry_run, in_process or pdb)
+    _carry_out(plan, address, dry_run, in_process, pdb)
 
 
 def submit(
@@ -125,7 +124,9 @@ def _on_change(rerun: bool, keep: bool) -> "OnChange":
     return "keep" if keep else "stop"
 
 
-def _carry_out(plan: "Plan", address: str | None, dry_run: bool, in_process: bool) -> NoReturn:
+def _carry_out(
+    plan: "Plan", address: str | None, dry_run: bool, in_process: bool, pdb: bool
+) -> NoReturn:
     from clsweep.orchestrator.driver.notices import notices
     from clsweep.orchestrator.report import listing
     from clsweep.orchestrator.store.status import stored_trials
@@ -138,6 +139,6 @@ def _carry_out(plan: "Plan", address: str | None, dry_run: bool, in_process: boo
         raise typer.Exit
     from clsweep.orchestrator.driver.run import execute
 
-    status = execute(plan, address, in_process)
+    status = execute(plan, address, in_process or pdb, post_mortem=pdb)
     report([str(plan.folder)])
     raise typer.Exit(status)

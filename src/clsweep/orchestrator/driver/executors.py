@@ -2,10 +2,14 @@
 
 import contextlib
 import os
+import pdb
 import secrets
+import sys
 import tempfile
+import traceback
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -128,7 +132,10 @@ class OnRay:
 
 
 class InProcess:
-    def __init__(self) -> None:
+    def __init__(self, post_mortem: bool) -> None:
+        """With `post_mortem`, the debugger opens where a learner raises."""
+        self._post_mortem = post_mortem
+        self._shown: set[str | None] = set()
         self._jobs: deque[Job] = deque()
         self._worker: Worker | None = None
 
@@ -145,9 +152,24 @@ class InProcess:
             self._worker = Worker(self._jobs.popleft(), lambda data: Shard(data).ask, capture=False)
             return [Progress(self._worker.work.id, TrialState.RUNNING)]
         progress = self._worker.advance(self._should_stop)
+        error = self._worker.error
         if progress.state != TrialState.RUNNING:
             self._worker = None
+        if error and not progress.fault and not isinstance(error, OSError):
+            self._debug(error, progress.error)
+            progress = replace(progress, fault="final")
         return [progress]
+
+    def _debug(self, error: BaseException, cause: str | None) -> None:
+        """Whoever runs in process is debugging, and wants the traceback and no further attempt."""
+        # `pdb.pm()` and a notebook's `%debug` look for it here.
+        last = {"last_type": type(error), "last_traceback": error.__traceback__}
+        vars(sys).update(last, last_value=error, last_exc=error)
+        if cause not in self._shown:
+            self._shown.add(cause)
+            traceback.print_exception(error)
+            if self._post_mortem:
+                pdb.post_mortem(error.__traceback__)
 
     def release(self, data_id: str) -> None:
         pass

@@ -56,7 +56,6 @@ class Plan:
         self.histories = folder.histories([*self.earlier_trials, *self.sweep.trials])
         self.resources: dict[str, Any] = {}
         """In place of the rows' own, for this run only."""
-        self.post_mortem = False
         self.is_forced = False
         self.data: dict[str, str] = {}
         """Where workers find each data set that is needed, once it is staged."""
@@ -235,5 +234,4 @@ class Plan:
             gpu=gpu,
             checkpoint_seconds=run["checkpoint_seconds"],
             keep=run["keep"],
-            post_mortem=self.post_mortem,
         )

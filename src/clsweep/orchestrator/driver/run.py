@@ -27,7 +27,9 @@ class ExitStatus(IntEnum):
 
 
 @forgiving_output()
-def execute(plan: Plan, address: str | None = None, in_process: bool = False) -> ExitStatus:
+def execute(
+    plan: Plan, address: str | None = None, in_process: bool = False, post_mortem: bool = False
+) -> ExitStatus:
     _check_address(address, in_process)
     refuse_if_claimed(plan.folder.root)
     plan.refuse_changed_code()
@@ -49,7 +51,7 @@ def execute(plan: Plan, address: str | None = None, in_process: bool = False) ->
         schedule.should_stop = should_stop = stack.enter_context(stop_requests())
         if plan.work:
             where = address, str(plan.folder), plan.sweep.run["shards"], local / "ray.log"
-            executor: Executor = InProcess() if in_process else OnRay(*where)
+            executor: Executor = InProcess(post_mortem) if in_process else OnRay(*where)
             view = View(plan, animate=not in_process)
             try:
                 with view.showing():

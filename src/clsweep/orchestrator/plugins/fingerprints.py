@@ -16,8 +16,8 @@ SAME_RESULTS = {
     "aca7a5d0d2fbe82a": "dd0c4240b8d8d6e0",  # stam
     "bfbf0d7823ea3bc7": "0320f78a3cc833e8",  # dcn and ae-kmeans
     "718be4c8ff41339e": "e53340e327d1c8a3",  # labels-only
-    "dd4c271b877e29fb": "",  # the streams
-    "4a8bcc1d72b84dfd": "",  # the scoring
+    "6bc1a91a4ba6431a": "",  # the streams
+    "35ddc8116869b8c3": "",  # the scoring
 }
 """A fingerprint of our own code, and the one under which the same results were first released.
 

@@ -81,7 +81,10 @@ class Row:
                 if name in self.config.columns.names:
                     what = name if name in self.config.columns.own else "the scoring"
                     kinds.setdefault(f"the code of {what}", set()).add(fingerprint)
-        return [what for what, found in kinds.items() if len(found) > 1]
+        mixed = [what for what, found in kinds.items() if len(found) > 1]
+        if any("since_format_1" not in one for one in used):
+            mixed += sorted({what for one in used for what in one.get("since_format_1", [])})
+        return mixed
 
     def _name(self, seeds: list[int]) -> str:
         if len(seeds) == 1:

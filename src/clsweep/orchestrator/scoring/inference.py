@@ -159,7 +159,7 @@ class Inference:
     def embed(self, images: np.ndarray, *place: int | str) -> np.ndarray:
         """One batch: uint8 (N, C, H, W) to float32 (N, D). `place` seeds the global generators."""
         watching = self._watch.recording() if self._watch else contextlib.nullcontext()
-        with self.reading("embed", *place), watching:
+        with watching, self.reading("embed", *place):
             given = self.learner.embed(as_input(images, self.learner.device))
         vectors = answers.embeddings(given, len(images))
         if not torch.linalg.vector_norm(vectors, dim=1).max() < LONGEST_EMBEDDING:

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from clsweep.learners.base import Learner
+from clsweep.orchestrator.guards.modes import modules_of
 from clsweep.orchestrator.store import format1
 from clsweep.orchestrator.store.curves import Point
 from clsweep.streams.stream import Stream
@@ -27,3 +29,14 @@ def scorer_state(state: dict[str, Any], points: list[Point], stream: Stream) -> 
             measurements["fwt"].append((end, gain, 0.0))
     details = format1.figures(old)
     return {"measurements": measurements, "details": details, "errors": {}, "divergence": None}
+
+
+def departures(learner: Learner, stream: Stream) -> list[str]:
+    """Where the trial is run otherwise than format 1 ran it, so that reports can flag a mix."""
+    found = []
+    kinds = {type(module).__module__ for module in modules_of(learner) if module.training}
+    if kinds & {f"torch.nn.modules.{name}" for name in ("dropout", "batchnorm", "instancenorm")}:
+        found.append("evaluation mode")
+    if any(map(stream.would_end_on_one_image, stream.tasks)):
+        found.append("their tasks' last batches")
+    return found

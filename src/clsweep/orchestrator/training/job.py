@@ -66,8 +66,6 @@ class Job:
     gpu: float
     checkpoint_seconds: float
     keep: Keep
-    post_mortem: bool = False
-    """In process: open the debugger where the learner raises."""
 
 
 class Ending(NamedTuple):

@@ -2,9 +2,7 @@
 
 import contextlib
 import gc
-import pdb
 import socket
-import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -25,7 +23,7 @@ from clsweep.orchestrator.store.history import History
 from clsweep.orchestrator.store.records import Record
 from clsweep.orchestrator.store.status import TrialState
 from clsweep.orchestrator.sweep.resolve import config_stream
-from clsweep.orchestrator.training import capture, recording, resuming, runtime
+from clsweep.orchestrator.training import capture, format1, recording, resuming, runtime
 from clsweep.orchestrator.training.job import Job, Progress, endings
 from clsweep.orchestrator.training.session import Session
 from clsweep.streams.dataset import Dataset
@@ -59,6 +57,8 @@ class Worker:
         """The checkpoint that stays beside the newest."""
         self._saved_at, self._checkpoints = time.monotonic(), 0
         self._notes: list[str] = []
+        self.error: BaseException | None = None
+        """What ended the job, if it failed."""
 
     def advance(self, should_stop: Callable[[], bool]) -> Progress:
         """Work for about a second, or to the end of the batch in hand. Errors are reported."""
@@ -74,22 +74,13 @@ class Worker:
         return progress
 
     def _failure(self, error: BaseException) -> Progress:
+        self.error = error
         with contextlib.suppress(OSError):
             traceback.print_exception(error, file=self.attempt.log)
         fault = None
         if isinstance(error, torch.OutOfMemoryError):
             fault = "out of memory"
         elif isinstance(error, ContractError):
-            fault = "final"
-        elif not self._capture and not isinstance(error, OSError):
-            # Whoever runs in process is debugging. `pdb.pm()` and `%debug` look for it here.
-            sys.last_type, sys.last_value = type(error), error
-            sys.last_traceback = error.__traceback__
-            vars(sys)["last_exc"] = error
-            with contextlib.suppress(OSError):
-                traceback.print_exception(error)
-            if self.job.post_mortem:
-                pdb.post_mortem(error.__traceback__)
             fault = "final"
         return self._progress(TrialState.FAILED, error=describe(error), fault=fault)
 
@@ -169,6 +160,7 @@ class Worker:
             "device": runtime.device_name(device),
             "precision": session.loop.learner.precision,
             "threads": threads,
+            "since_format_1": format1.departures(session.loop.learner, feed.stream),
             "versions": runtime.versions(),
         }
         configs = [request.trial.config for request in self.work.requests]
