@@ -1,5 +1,6 @@
 """The ordinary ways to write PyTorch give right numbers, or fail at once and name the cause."""
 
+import importlib
 import os
 import re
 import shutil
@@ -70,6 +71,7 @@ def test_what_cannot_be_right_fails_at_once(name):
     assert invoke("check", f"habits.py:{name}")[0] == 1
 
 
+@pytest.mark.slow
 def test_on_ray_each_is_the_same_beside_all_the_others_and_after_a_kill(orders, monkeypatch):
     run_here(habits("curl", *RIGHT), out="here")
     for name in ("KeepsOutside", "Normalised", "Taught", "Scikit", "Loaded"):
@@ -110,6 +112,19 @@ def test_one_learners_settings_reach_neither_another_nor_the_caller(at_import):
     assert (torch.get_default_dtype(), torch.is_grad_enabled()) == (torch.float32, True)
     assert (torch.get_float32_matmul_precision(), np.geterr()["under"]) == ("highest", "ignore")
     assert (Path.cwd(), "MEDDLED" in os.environ) == (here, False)
+
+
+def test_an_installed_learner_is_imported_anew_and_the_callers_copy_is_left_alone(monkeypatch):
+    file = habits("KeepsOutside")
+    run_here(file, out="beside")
+    Path("site").mkdir()
+    shutil.copy("habits.py", "site/installed_habits.py")
+    monkeypatch.syspath_prepend("site")
+    own = importlib.import_module("installed_habits")
+    run_here(file, "learner.name=installed_habits:KeepsOutside")
+    assert outcome("out") == outcome("beside")
+    assert (sys.modules["installed_habits"], own.SHIFT.any()) == (own, False)
+    assert isinstance(clsweep.load_learner("out", "seed=0"), own.KeepsOutside)
 
 
 def test_the_callers_settings_do_not_reach_a_trial():

@@ -107,5 +107,6 @@ def _conclude(plan: Plan, schedule: Schedule) -> bool:
     states = {trial.id: final_state(trial) for trial in plan.trials}
     ended = (TrialState.FINISHED, TrialState.DIVERGED)
     if any(state not in ended for key, state in states.items() if key in requested):
-        say("The same command carries on from here.")
+        command = "Without --force, the same command" if plan.is_forced else "The same command"
+        say(f"{command} carries on from here.")
     return set(states.values()) == {TrialState.FINISHED}

@@ -28,15 +28,16 @@ def saves_itself(learner: Learner) -> bool:
     return type(learner).state_dict is not Learner.state_dict
 
 
-def learnt_values(learner: Learner) -> dict[str, Any]:
-    """All that it has learnt, by the name under which its author knows it."""
-    if saves_itself(learner):
-        return {"state_dict()": learner.state_dict()}
+def _attributes(learner: Learner) -> dict[str, Any]:
     return {f"self.{name}": value for name, value in learner.saved_attributes().items()}
 
 
 def learnt_digests(learner: Learner) -> Digests:
-    return contents.digests(learnt_values(learner), skip=type(learner))
+    """Of all that it saves, under the names by which its author knows it."""
+    saved = (
+        {"state_dict()": learner.state_dict()} if saves_itself(learner) else _attributes(learner)
+    )
+    return contents.digests(saved, skip=type(learner))
 
 
 def lost_attributes(original: Learner, restored: Learner) -> list[str]:
@@ -64,7 +65,7 @@ class Guard:
         self.is_watching = not is_built_in(learner)
         self._began, self._spent = time.perf_counter(), 0.0
         self._made: set[str] = set()
-        self._never_finite = contents.not_finite(learnt_values(learner), skip=type(learner))
+        self._never_finite = self._places_not_finite()
 
     def _is_due(self, check: str) -> bool:
         if not self.is_watching:
@@ -116,5 +117,7 @@ class Guard:
 
     def not_finite(self) -> list[str]:
         """Where the learner has a NaN that it did not begin with."""
-        places = contents.not_finite(learnt_values(self._learner), skip=type(self._learner))
-        return [place for place in places if place not in self._never_finite]
+        return [place for place in self._places_not_finite() if place not in self._never_finite]
+
+    def _places_not_finite(self) -> list[str]:
+        return contents.not_finite(_attributes(self._learner), skip=type(self._learner))

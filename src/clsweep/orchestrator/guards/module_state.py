@@ -42,6 +42,7 @@ class ModuleState:
             name: value
             for name, value in self._variables()
             if now[name] != self._at_import.get(name, {})
+            and name.rpartition(".")[2] not in learner.unsaved
         }
         return pickling.dump(changed, learner, learner.device) if changed else None
 

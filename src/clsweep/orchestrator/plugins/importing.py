@@ -1,11 +1,13 @@
 """Import code that has been found, from wherever its files now are."""
 
+import contextlib
 import importlib
 import importlib.abc
 import importlib.util
 import os
 import sys
 import traceback
+from collections.abc import Iterator
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -36,9 +38,22 @@ def forget(code: Code) -> None:
     if code.module.startswith("clsweep."):
         return
     _imported.pop((code.module, code.attribute, code.fingerprint), None)
-    if not code.root:
-        for module in own_modules(code):
-            del sys.modules[module.__name__]
+
+
+@contextlib.contextmanager
+def package_set_aside(code: Code) -> Iterator[None]:
+    """Within, an installed learner's or metric's package is imported anew, as own files are.
+
+    Afterwards a caller who had imported it has their own modules again.
+    """
+    earlier = {} if code.root else {one.__name__: one for one in own_modules(code)}
+    for name in earlier:
+        sys.modules.pop(name, None)
+    try:
+        yield
+    finally:
+        sys.modules.update(earlier)
+        forget(code)
 
 
 def own_modules(code: Code) -> list[ModuleType]:

@@ -13,7 +13,7 @@ import torch
 
 from clsweep.errors import ContractError, DamagedError, describe
 from clsweep.files import Folder
-from clsweep.orchestrator.plugins import finding
+from clsweep.orchestrator.plugins import finding, importing
 from clsweep.orchestrator.plugins.fingerprints import stage_fingerprint
 from clsweep.orchestrator.plugins.used_files import UsedFiles
 from clsweep.orchestrator.scoring.inference import DivergedError
@@ -147,6 +147,8 @@ class Worker:
         enter(capture.captured(self.attempt.log, takes_output=self._capture))
         if self.job.gpu and device.type != "cuda":
             self._add_note("it was given a GPU that torch cannot use, and runs on the CPU")
+        for code in {(one.module, one.root): one for one in self.work.codes()}.values():
+            enter(importing.package_set_aside(code))
         dataset, history = open_dataset(self.job.data), self.attempt.history()
         feed = Feed(config_stream(config, dataset, trial.seed), self._reader(dataset))
         used = UsedFiles(config.code.root, str(self.folder))
