@@ -140,6 +140,7 @@ def curves(*folders: Place, dropped: bool = False) -> pa.Table:
         for row in _rows(folders, dropped)
         for seed, scores in row.finished.items()
         for point in scores.curves()
+        if point.metric not in row.seeds[seed].outdated
     ]
     names = ("config", "seed", "step", "metric", "value")
     return pa.table({name: [row[place] for row in rows] for place, name in enumerate(names)})

@@ -27,6 +27,10 @@ class DamagedError(Exception):
     """A saved file is missing, or is not as it was written."""
 
 
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def describe(error: BaseException) -> str:
     """Its type and the first line of its message."""
     first_line = str(error).strip().partition("\n")[0]

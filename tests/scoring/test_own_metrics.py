@@ -125,11 +125,27 @@ def test_evaluate_notices_an_edit_too():
     invoke("evaluate", "out", SPREAD, "--in-process")
     old = values("spread")
     edit()
-    assert run_here("sweep.yaml")[0] == 0  # The folder's copy is the one that it goes on with.
-    with pytest.raises(InputError, match="code of spread has changed"):
-        invoke("evaluate", "out", SPREAD, "--in-process")
-    invoke("evaluate", "out", SPREAD, "--in-process", "--rerun")
+    assert clsweep.resume("out").finished  # That goes on with the folder's copy.
+    for arguments in (("run", "sweep.yaml", "--out", "out"), ("evaluate", "out")):
+        with pytest.raises(InputError, match="code of spread has changed"):
+            invoke(*arguments, "--in-process")
+    invoke("evaluate", "out", "--in-process", "--rerun")
     assert values("spread") == pytest.approx(np.square(old))
+    edit("def spread", "def renamed")
+    assert run_here("sweep.yaml", "seeds=3")[0] == 0
+    assert len(values("spread")) == 3
+
+
+def test_an_old_value_that_cannot_be_measured_again_leaves_the_table():
+    run_here(sweep(run={"keep": "tasks"}))
+    invoke("evaluate", "out", "eval.metrics=[mine.py:worst_class, mine.py:spread]", "--in-process")
+    invoke("clean", "out", "--keep", "final", "--yes")
+    edit("return min(", "return max(")
+    table = invoke("evaluate", "out", "--in-process", "--rerun")[1]
+    assert (values("worst_class"), len(values("spread"))) == ([], 2)
+    assert "worst_class" not in clsweep.curves("out")["metric"].to_pylist()
+    assert "absent, since their states were not kept: worst_class" in table
+    assert run_here("sweep.yaml")[0] == 0
 
 
 @pytest.mark.parametrize("keep", ["none", "final"])

@@ -65,7 +65,7 @@ def test_a_grid_of_format_1_shares_its_trainings_from_where_they_are(orders):
     assert contents(folder) == before
 
     exit_status, _, said = invoke("resume", folder, "--in-process")
-    assert (exit_status, "finished trainings run again" in said) == (0, False)
+    assert (exit_status, "will run again" in said) == (0, False)
     assert [orders.learnt(seed) for seed in range(4)] == [
         [],
         list(range(10, 16)),
@@ -76,6 +76,7 @@ def test_a_grid_of_format_1_shares_its_trainings_from_where_they_are(orders):
     del kept[Path(folder, "sweep.json")]
     assert kept.items() <= contents(folder).items()
 
+    assert "run before there was accuracy" in invoke("report", folder, "--metric", "accuracy")[1]
     learnt = len(orders.learnt())
     assert clsweep.evaluate(folder, in_process=True).finished
     rows = clsweep.results(folder).to_pylist()

@@ -72,9 +72,14 @@ def test_each_row_of_a_grid_equals_a_separate_run_to_the_bit(learner):
             assert of_row("out", " ".join(["v", *settings])) == of_row(alone)
 
 
+def test_a_note_names_the_row_that_it_is_about():
+    said = run_here(sweep(grid={"eval.labels_per_class": [2, 500]}, seeds=1))[2]
+    assert "of 500 labels, in labels_per_class=500." in said
+
+
 def test_a_grid_learns_each_batch_once_even_when_one_row_is_chosen(orders):
     file = sweep(grid={"eval.labels_per_class": [2, 5, 9]})
-    assert "3 of 3 trials, with 1 trainings" in run_here(file, "--only", "*=5 seed=0")[2]
+    assert "3 of 3 trials, with 1 training," in run_here(file, "--only", "*=5 seed=0")[2]
     assert run_here(file)[0] == 0
     assert len(orders.learnt()) == 2 * BATCHES
 
@@ -142,7 +147,7 @@ def test_run_trains_again_only_when_a_needed_state_is_gone(keep, overrides, need
     said = run_here(file, *overrides)[2]
     assert len(orders.learnt()) == BATCHES * (2 if needed else 1)
     for text in (planned, said.partition("sweep: running")[0]):
-        assert ("1 finished trainings run again" in text) == bool(needed)
+        assert ("1 finished training will run again" in text) == bool(needed)
         assert (needed or "") in text
     run_here(file, *overrides, out="fresh")
     assert outcome("out") == outcome("fresh")
@@ -174,7 +179,7 @@ def test_a_half_run_training_goes_on_if_its_states_serve(keep, overrides, goes_o
     (orders.folder / "trace").unlink()
     said = run_here(file, *overrides)[2]
     assert orders.learnt(0) == list(range(goes_on_from, BATCHES))
-    assert ("start again from their first batch" in said) == (goes_on_from == 0)
+    assert ("start again from the first batch" in said) == (goes_on_from == 0)
     assert outcome("out") == outcome("fresh")
 
 
@@ -191,7 +196,7 @@ def test_evaluate_leaves_unfinished_trials_to_run_and_says_so(orders):
     run_here(sweep(), "--only", "seed=0")
     exit_status, _, said = evaluate("eval.labels_per_class=9")
     assert (exit_status, orders.learnt(1)) == (1, [])
-    assert "1 trials are not scored" in said
+    assert "with a kept state: 1 trial." in said
     assert run_here("sweep.yaml")[0] == 0
     assert states() == ["finished"] * 4
 

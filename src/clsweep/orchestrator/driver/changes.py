@@ -11,7 +11,7 @@ from clsweep.orchestrator.plugins import finding
 from clsweep.orchestrator.plugins.code import Code
 from clsweep.orchestrator.plugins.fingerprints import fingerprint_at, stage_fingerprint
 from clsweep.orchestrator.plugins.learners import learner_class
-from clsweep.orchestrator.plugins.metrics import OwnMetric, load_metric
+from clsweep.orchestrator.plugins.metrics import OwnMetric, find_metric, load_metric
 from clsweep.orchestrator.plugins.used_files import file_fingerprint
 from clsweep.orchestrator.store.folder import CODE, SweepFolder
 from clsweep.orchestrator.store.history import History
@@ -80,6 +80,9 @@ def find_changes(
         for name, measured in _measured(trial, history).items():
             if name not in config.columns.names:
                 continue
+            needed = config.columns.info(name).states_needed(config.eval["per_task"])
+            if name in config.columns.optional and needed > history.kept_states:
+                continue  # It cannot be measured again, and the table leaves an old value out.
             label = f"the code of {name if name in config.columns.own else 'the scoring'}"
             if has_changed(trial, label, config.columns.fingerprint(name), {measured}):
                 changes.metrics.setdefault(trial.id, set()).add(name)
@@ -125,3 +128,21 @@ def with_present_code(manifest: Manifest, folder: SweepFolder) -> Manifest:
 
     sweep = replace(manifest.sweep, configs=list(map(updated, manifest.sweep.configs)))
     return replace(manifest, sweep=sweep, added=list(map(updated, manifest.added)))
+
+
+def with_edited_metrics(manifest: Manifest) -> Manifest:
+    """No sweep file names the metrics that `evaluate` has added, so edits are looked for here."""
+    own = {name: one for row in manifest.table.configs for name, one in row.columns.own.items()}
+    return manifest.with_metrics({name: _as_it_is_now(one) for name, one in own.items()})
+
+
+def _as_it_is_now(metric: OwnMetric) -> OwnMetric:
+    """From the user's own file, if that is on this machine and still defines it."""
+    code = metric.code
+    if not code.root or not (file := Path(code.root, code.files[0])).is_file():
+        return metric
+    if code.attribute.encode() not in file.read_bytes():
+        return metric
+    place = code.module if "/" in code.files[0] else code.files[0]
+    with isolated():
+        return find_metric(f"{place}:{code.attribute}", Path(code.root))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from clsweep.errors import InputError
+from clsweep.errors import InputError, counted
 from clsweep.orchestrator.driver.plan import Plan
 from clsweep.orchestrator.scoring.builtin import in_order
 from clsweep.orchestrator.scoring.metric import States
@@ -85,8 +85,9 @@ def _trained_again(plan: Plan) -> str | None:
     if not again:
         return None
     return (
-        f"{len(again)} finished trainings run again, since states that were not kept are needed "
-        f"for {_listed(needed) or 'their rows'}. To train nothing, use `clsweep evaluate`."
+        f"{counted(len(again), 'finished training')} will run again, since states that were not "
+        f"kept are needed for {_listed(needed) or 'their rows'}. To train nothing, use "
+        "`clsweep evaluate`."
     )
 
 
@@ -99,8 +100,8 @@ def _begun_again(plan: Plan) -> str | None:
     if not count:
         return None
     return (
-        f"{count} unfinished trainings start again from their first batch, since states that were "
-        f"not kept are needed for {_listed(needed)}."
+        f"{counted(count, 'unfinished training')} will start again from the first batch, since "
+        f"states that were not kept are needed for {_listed(needed)}."
     )
 
 
@@ -114,8 +115,8 @@ def _absent(plan: Plan) -> str | None:
     if not absent:
         return None
     return (
-        f"Absent, since they need states that were not kept: {_listed(absent)}. `run.keep: tasks` "
-        "keeps each task's end; what is measured within tasks needs `clsweep run`."
+        f"Absent, since they need states that were not kept: {_listed(absent)}. To have them, put "
+        "these settings in the sweep file, and `clsweep run` trains again."
     )
 
 
@@ -124,4 +125,6 @@ def _not_scored(plan: Plan) -> str | None:
     count = sum(bool(plan.needs(trial).absent) for trial in stateless)
     if not count:
         return None
-    return f"{count} trials are not scored, since they have not finished or kept no state."
+    return (
+        f"Not scored, for want of a finished training with a kept state: {counted(count, 'trial')}."
+    )

@@ -11,8 +11,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from clsweep.errors import InputError
-from clsweep.orchestrator.driver.changes import Changes, OnChange, find_changes, with_present_code
+from clsweep.errors import InputError, counted
+from clsweep.orchestrator.driver.changes import (
+    Changes,
+    OnChange,
+    find_changes,
+    with_edited_metrics,
+    with_present_code,
+)
 from clsweep.orchestrator.driver.staging import stage_data
 from clsweep.orchestrator.plugins import fingerprints
 from clsweep.orchestrator.store.attempt import Attempt
@@ -66,7 +72,7 @@ class Plan:
     ) -> Plan:
         folder = SweepFolder(place or default_folder(sweep))
         before = folder.manifest_if_any()
-        manifest = before.with_sweep(sweep) if before else Manifest(sweep)
+        manifest = with_edited_metrics(before.with_sweep(sweep)) if before else Manifest(sweep)
         return Plan(folder, manifest, before, select(manifest.table, only), on_change)
 
     @staticmethod
@@ -88,6 +94,7 @@ class Plan:
         folder = SweepFolder(place)
         before = folder.manifest()
         manifest = with_present_code(replace(before, added=[]) if forget else before, folder)
+        manifest = with_edited_metrics(manifest)
         chosen = select(manifest.table, only)
         rows = {trial.config.id for trial in chosen}
         configs = [config for config in manifest.table.configs if config.id in rows]
@@ -121,7 +128,7 @@ class Plan:
         what = " and ".join(sorted(changes.names)[:NAMED_CHANGES])
         start = (
             f"{what[:1].upper()}{what[1:]} has changed since "
-            f"{len(changes.trials)} trials in {self.folder} ran."
+            f"{counted(len(changes.trials), 'trial')} in {self.folder} ran."
         )
         if changes.trainings and not self.may_train:
             raise InputError(

@@ -104,7 +104,8 @@ def _conclude(plan: Plan, schedule: Schedule) -> bool:
             return TrialState.FINISHED
         return stored.state
 
-    states = {trial.id: final_state(trial) for trial in plan.trials}
+    chosen = {trial.id for trial in plan.trials}
+    states = {trial.id: final_state(trial) for trial in plan.sweep.trials if trial.id in chosen}
     ended = (TrialState.FINISHED, TrialState.DIVERGED)
     if any(state not in ended for key, state in states.items() if key in requested):
         command = "Without --force, the same command" if plan.is_forced else "The same command"

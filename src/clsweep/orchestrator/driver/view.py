@@ -11,6 +11,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from clsweep.errors import counted
 from clsweep.orchestrator.driver.plan import Plan
 from clsweep.orchestrator.driver.schedule import Schedule
 from clsweep.orchestrator.store.status import TrialState
@@ -58,7 +59,7 @@ class View:
         trainings = sum(work.trains for work in plan.work.values())
         verb, shared = "running" if trainings else "scoring", ""
         if trainings and trainings != self.to_do:
-            shared = f", with {trainings} trainings,"
+            shared = f", with {counted(trainings, 'training')},"
         self.say(
             f"{self.name}: {verb} {self.to_do} of {self.total} trials{shared} in {plan.folder}"
         )

@@ -132,7 +132,7 @@ class Mirror:
                 (folder / LOG).write_bytes(b"".join(logs))
             if scores and not scores.divergence:
                 result = {
-                    "metrics": scores.metrics(config.columns.names),
+                    "metrics": scores.metrics(stored.metric_names),
                     "notes": scores.notes,
                     "environments": scores.environments,
                 }

@@ -11,13 +11,13 @@ from clsweep.files import digest
 from clsweep.orchestrator.plugins.code import Code
 
 SAME_RESULTS = {
-    "dd1f861975288cbd": "d7f14b0599e6807e",  # curl
-    "c17954ef486c2048": "2cd2c00658de1bea",  # kiera
-    "aca7a5d0d2fbe82a": "dd0c4240b8d8d6e0",  # stam
-    "bfbf0d7823ea3bc7": "0320f78a3cc833e8",  # dcn and ae-kmeans
-    "718be4c8ff41339e": "e53340e327d1c8a3",  # labels-only
+    "eca9b6859944ee08": "d7f14b0599e6807e",  # curl
+    "538069ff2e0b9dfe": "2cd2c00658de1bea",  # kiera
+    "a60214c6beee0c2f": "dd0c4240b8d8d6e0",  # stam
+    "9ca16363af9f5fbc": "0320f78a3cc833e8",  # dcn and ae-kmeans
+    "9eebfcddcf01df83": "e53340e327d1c8a3",  # labels-only
     "6bc1a91a4ba6431a": "",  # the streams
-    "35ddc8116869b8c3": "",  # the scoring
+    "5abd03791a200f96": "",  # the scoring
 }
 """A fingerprint of our own code, and the one under which the same results were first released.
 

@@ -17,6 +17,8 @@ class OwnMetric:
 
     info: MetricInfo
     code: Code
+    kept: tuple[str, ...] = ()
+    """The fingerprints of earlier code whose values the user has kept. The manifest fills it in."""
 
 
 def find_metric(reference: str, folder: Path) -> OwnMetric:

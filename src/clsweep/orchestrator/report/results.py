@@ -1,7 +1,7 @@
 """The results in sweep folders, as one row for each configuration."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -42,7 +42,7 @@ class Row:
     def final_values(self) -> dict[int, dict[str, float]]:
         """By seed and metric."""
         return {
-            seed: scores.metrics(self.seeds[seed].trial.config.columns.names)
+            seed: scores.metrics(self.seeds[seed].metric_names)
             for seed, scores in self.finished.items()
         }
 
@@ -53,11 +53,11 @@ class Row:
     def values(self, metric: str) -> dict[int, float]:
         return {seed: found[metric] for seed, found in self.final_values.items() if metric in found}
 
-    def notes(self) -> list[str]:
+    def notes(self, shown: Collection[str] = ()) -> list[str]:
         """Seeds that gave no result, what the learner had to say, and what the seeds differ in."""
         by_remark = defaultdict(list)
         for seed, stored in self.seeds.items():
-            for remark in _remarks(stored):
+            for remark in _remarks(stored, shown):
                 by_remark[remark].append(seed)
         notes = [f"{self._name(seeds)}: {remark}" for remark, seeds in by_remark.items()]
         if mixed := self._mixed():
@@ -76,9 +76,9 @@ class Row:
         for environment in used:
             for name, fingerprint in environment.get("files", {}).items():
                 kinds.setdefault(f"the file {name}", set()).add(fingerprint)
-        for scores in all_scores:
+        for seed, scores in self.finished.items():
             for name, fingerprint in scores.measured.items():
-                if name in self.config.columns.names:
+                if name in self.seeds[seed].metric_names:
                     what = name if name in self.config.columns.own else "the scoring"
                     kinds.setdefault(f"the code of {what}", set()).add(fingerprint)
         mixed = [what for what, found in kinds.items() if len(found) > 1]
@@ -94,7 +94,7 @@ class Row:
         return f"{len(seeds)} seeds" if len(seeds) > 8 else f"seeds {', '.join(map(str, seeds))}"
 
 
-def _remarks(stored: StoredTrial) -> Iterator[str]:
+def _remarks(stored: StoredTrial, shown: Collection[str]) -> Iterator[str]:
     if not stored.scores or stored.divergence:
         is_stranded = (
             stored.history.training and not stored.needs.has_work and not stored.divergence
@@ -104,7 +104,13 @@ def _remarks(stored: StoredTrial) -> Iterator[str]:
     yield from stored.scores.notes
     for name, error in stored.metric_errors.items():
         yield f"{name} raised {error}"
-    lacks, settled = stored.needs, {*stored.scores.measured, *stored.metric_errors}
+    lacks, settled = (
+        stored.needs,
+        {*stored.scores.measured, *stored.metric_errors} - stored.outdated,
+    )
+    if newer := set(stored.scores.predates).intersection(shown) - settled - set(lacks.metrics):
+        names = ", ".join(in_order(newer))
+        yield f"run before there was {names}; `clsweep evaluate` adds what the final state gives"
     if waiting := {*lacks.from_states, *lacks.from_training} - settled:
         yield f"not scored yet: {', '.join(in_order(waiting))}"
     if absent := set(lacks.absent) - settled - {"batch_accuracy"}:

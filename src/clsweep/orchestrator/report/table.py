@@ -169,7 +169,7 @@ def build(rows: list[Row], choices: Choices) -> Table:
 
 def _summarise_row(row: Row, metrics: list[str]) -> Line:
     summaries = {name: statistics.summarise(list(row.values(name).values())) for name in metrics}
-    return Line(row, summaries, row.notes())
+    return Line(row, summaries, row.notes(metrics))
 
 
 def _add_differences(table: Table, baseline: Row) -> None:

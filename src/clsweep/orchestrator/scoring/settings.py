@@ -72,9 +72,11 @@ def expanded(names: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(member for name in names for member in GROUPS.get(name, [name])))
 
 
-def default_metrics(per_task: int, skip: Iterable[str]) -> list[str]:
+def default_metrics(per_task: int, labels_per_class: int | str, skip: Iterable[str]) -> list[str]:
     """With evaluation at the end only, those that look at earlier states are left out too."""
     skipped = expanded(skip)
+    if labels_per_class == "all":  # No stream image is then left to predict.
+        skipped += GROUPS["prequential_accuracy"]
     return [
         name
         for name in DEFAULTS

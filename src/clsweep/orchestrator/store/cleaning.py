@@ -44,7 +44,8 @@ def find_surplus(folder: SweepFolder, keep: Keep | None) -> list[Surplus]:
             if str(attempt.folder) not in counted and RESTART not in attempt.files
         ]
         found[f"attempts at {name} that --rerun set aside"] = _paths(folder, set_aside)
-        found[f"states of {name}"] = _surplus_states(folder, history, kept)
+        which = "all states" if kept == States.NONE else "spare states"
+        found[f"{which} of {name}"] = _surplus_states(folder, history, kept)
     for subfolder, key in _unused_copies(folder, manifest, [histories[key] for key in names]):
         start = f"{subfolder}/{key}/"
         found[f"the copy of {subfolder} {key}"] = [one for one in sizes if one.startswith(start)]

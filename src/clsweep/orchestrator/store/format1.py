@@ -7,7 +7,7 @@ attempts at the trial's training, which scored that one trial.
 from dataclasses import dataclass
 from typing import Any
 
-from clsweep.orchestrator.scoring.settings import default_metrics
+from clsweep.orchestrator.scoring.builtin import DEFAULTS
 from clsweep.orchestrator.store import curves
 from clsweep.orchestrator.store.records import RESULT, Record
 
@@ -33,7 +33,7 @@ def manifest(plain: dict[str, Any]) -> dict[str, Any]:
 def _config(plain: dict[str, Any]) -> dict[str, Any]:
     code = dict(plain["code"])
     code["attribute"] = code.pop("class_name")
-    columns = {"names": default_metrics(plain["eval"]["per_task"], skip=()), "own": {}}
+    columns = {"names": list(DEFAULTS), "own": {}}
     return plain | {"code": code, "columns": columns}
 
 

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from clsweep.errors import InputError
 from clsweep.orchestrator.plugins.code import Code
+from clsweep.orchestrator.plugins.metrics import OwnMetric
 from clsweep.orchestrator.store import format1
 from clsweep.orchestrator.sweep.config import Config, Sweep, as_json
 
@@ -45,8 +46,14 @@ class Manifest:
     @cached_property
     def table(self) -> Sweep:
         """The sweep with what was added to it. An added row stays as long as its training does."""
-        if not self.added:
-            return self.sweep
+        rows = self._rows()
+        own = {
+            name: replace(one, kept=tuple(self.kept.get(one.code.fingerprint, ())))
+            for name, one in _own_metrics(rows).items()
+        }
+        return replace(self.sweep, configs=_with_metrics(rows, own))
+
+    def _rows(self) -> list[Config]:
         added, rows = {config.id: config for config in self.added}, []
         for config in self.sweep.configs:
             more = added.get(config.id)
@@ -59,10 +66,10 @@ class Manifest:
             if config.id not in own and (like := by_training.get(config.training_id)):
                 shared = {"data": like.data, "code": like.code, "resources": like.resources}
                 rows.append(replace(config, **shared))  # type: ignore[arg-type]
-        return replace(self.sweep, configs=rows)
+        return rows
 
     def with_sweep(self, sweep: Sweep) -> Manifest:
-        return replace(self, sweep=sweep, added=_with_metrics_of(sweep.configs, self.added))
+        return replace(self, sweep=sweep).with_metrics(_own_metrics(sweep.configs))
 
     def with_added(self, configs: list[Config]) -> Manifest:
         added = {config.id: config for config in self.added}
@@ -70,8 +77,12 @@ class Manifest:
             if first := added.get(config.id):
                 config = replace(first, columns=first.columns.joined(config.columns))
             added[config.id] = config
-        sweep = replace(self.sweep, configs=_with_metrics_of(configs, self.sweep.configs))
-        return replace(self, sweep=sweep, added=_with_metrics_of(configs, list(added.values())))
+        return replace(self, added=list(added.values())).with_metrics(_own_metrics(configs))
+
+    def with_metrics(self, latest: dict[str, OwnMetric]) -> Manifest:
+        """A name stands for one metric throughout a table: the one that was given last."""
+        sweep = replace(self.sweep, configs=_with_metrics(self.sweep.configs, latest))
+        return replace(self, sweep=sweep, added=_with_metrics(self.added, latest))
 
     def own_code(self) -> list[Code]:
         """Each version of the user's own learners and metrics that the table needs."""
@@ -83,11 +94,13 @@ class Manifest:
         return list(codes.values())
 
 
-def _with_metrics_of(newer: list[Config], older: list[Config]) -> list[Config]:
-    """A name stands for one metric throughout a table: the one that was given last."""
-    latest = {name: one for config in newer for name, one in config.columns.own.items()}
+def _own_metrics(configs: list[Config]) -> dict[str, OwnMetric]:
+    return {name: one for config in configs for name, one in config.columns.own.items()}
+
+
+def _with_metrics(configs: list[Config], latest: dict[str, OwnMetric]) -> list[Config]:
     updated = []
-    for config in older:
+    for config in configs:
         own = {name: latest.get(name, one) for name, one in config.columns.own.items()}
         if own != config.columns.own:
             config = replace(config, columns=replace(config.columns, own=own))

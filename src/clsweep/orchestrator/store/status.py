@@ -42,8 +42,23 @@ class StoredTrial:
         return self.history.scores(self.trial.id)
 
     @cached_property
+    def outdated(self) -> set[str]:
+        """The user's metrics whose values are from earlier code, and were not kept."""
+        measured = self.scores.measured if self.scores else {}
+        return {
+            name
+            for name, own in self.trial.config.columns.own.items()
+            if name in measured and measured[name] not in (own.code.fingerprint, *own.kept)
+        }
+
+    @property
+    def metric_names(self) -> list[str]:
+        """Those whose values count."""
+        return [name for name in self.trial.config.columns.names if name not in self.outdated]
+
+    @cached_property
     def needs(self) -> Needs:
-        return needs(self.trial, self.history)
+        return needs(self.trial, self.history, self.outdated)
 
     @cached_property
     def divergence(self) -> str | None:

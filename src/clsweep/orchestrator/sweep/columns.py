@@ -33,7 +33,8 @@ class ScoringResolver:
                     raise entries["metrics"].error("eval.metrics", str(error)) from None
                 name, own[found.info.name] = found.info.name, found
             named.append(name)
-        names = list(dict.fromkeys([*default_metrics(settings.per_task, settings.skip), *named]))
+        defaults = default_metrics(settings.per_task, settings.labels_per_class, settings.skip)
+        names = list(dict.fromkeys([*defaults, *named]))
         scoring = settings.model_dump(exclude={"metrics", "skip"}, exclude_none=True)
         return scoring, Columns(names, list(dict.fromkeys(named)), list(settings.skip), own)
 

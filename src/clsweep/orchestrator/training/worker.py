@@ -5,6 +5,7 @@ import gc
 import socket
 import time
 import traceback
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from typing import Any
@@ -215,9 +216,18 @@ class Worker:
         content, files = recording.result(session, divergence)
         entries = content["scores"].values()
         causes = dict.fromkeys(entry["diverged"] for entry in entries if entry["diverged"])
-        of_scoring = [note for entry in entries if not entry["diverged"] for note in entry["notes"]]
-        for note in dict.fromkeys([*content["notes"], *of_scoring]):
+        for note in content["notes"]:
             self._add_note(note)
+        rows_by_note = defaultdict(list)
+        for request in self.work.requests:
+            entry = content["scores"][request.trial.id]
+            if not entry["diverged"]:
+                for note in entry["notes"]:
+                    rows_by_note[note].append(request.trial.config.label)
+        for note, rows in rows_by_note.items():
+            self._add_note(
+                note if len(rows) == len(entries) else f"{note}, in {' and '.join(rows)}"
+            )
         self._log(f"Diverged: {'; '.join(causes)}." if causes else "Finished.")
         self.attempt.finish(content, files)
         return self._progress(TrialState.FINISHED, endings=endings(content))
