@@ -1,5 +1,4 @@
 import json
-import runpy
 import shutil
 from pathlib import Path
 
@@ -176,7 +175,7 @@ def test_from_python_a_metric_may_be_the_object_if_a_worker_can_import_it():
     run_here(sweep())
     clsweep.evaluate("out", {"eval.metrics": [own_metrics.spread]}, in_process=True)
     assert len(values("spread")) == 2
-    in_script = runpy.run_path("mine.py", run_name="__main__")["spread"]
+    in_script = clsweep.metric(better=None)(eval("lambda test: 1", {"__name__": "__main__"}))
     with pytest.raises(InputError, match="Put it in a file of its own"):
         clsweep.evaluate("out", {"eval.metrics": [in_script]})
 

@@ -17,7 +17,7 @@ SAME_RESULTS = {
     "9ca16363af9f5fbc": "0320f78a3cc833e8",  # dcn and ae-kmeans
     "9eebfcddcf01df83": "e53340e327d1c8a3",  # labels-only
     "6bc1a91a4ba6431a": "",  # the streams
-    "5abd03791a200f96": "",  # the scoring
+    "5f1488d479d840b5": "",  # the scoring
 }
 """A fingerprint of our own code, and the one under which the same results were first released.
 

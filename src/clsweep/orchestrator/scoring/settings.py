@@ -1,6 +1,6 @@
 """How a learner is scored: the `eval` section of a sweep file."""
 
-import sys
+import inspect
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
@@ -51,14 +51,14 @@ class EvalSettings(Settings):
 
 def _reference(metric: Metric) -> str:
     """How a worker can import a metric that was given as an object."""
-    module = sys.modules.get(metric.measure.__module__)
-    file = getattr(module, "__file__", None)
-    if not module or not file or module.__name__ == "__main__":
+    module = getattr(inspect.unwrap(metric.measure), "__globals__", {})
+    if "__file__" not in module or module["__name__"] == "__main__":
         raise ValueError(
             f"workers cannot import {metric.name} from a notebook or a script. Put it in a file of "
             f"its own, and write FILE.py:{metric.name}"
         )
-    return f"{module.__name__ if module.__package__ else file}:{metric.name}"
+    place = module["__name__"] if module.get("__package__") else module["__file__"]
+    return f"{place}:{metric.name}"
 
 
 def _known(name: str, more: str = "") -> str:
