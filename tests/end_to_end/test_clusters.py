@@ -276,6 +276,7 @@ def test_the_run_waits_for_a_head_that_restarts(orders, monkeypatch):
     with contextlib.ExitStack() as stack:
         with joined(monkeypatch, port=port) as first:
             first.add(cpus=1)
+            monkeypatch.delenv("RAY_TMPDIR")  # That folder goes with the first head.
             arguments = ("run", file, "--out", "out", "--address", first.address)
             driver = stack.enter_context(started(*arguments))
             wait_for(lambda: 5 in orders.learnt(0))
