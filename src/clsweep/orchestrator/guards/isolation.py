@@ -6,6 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,6 +52,7 @@ def _set_default_device(device: str) -> None:
     torch.set_default_device(None if device == "cpu" else device)
 
 
+@cache
 def _settings() -> list[Setting]:
     """All of torch's and NumPy's that can change a result. Wider ones come before narrower."""
     backends: Any = torch.backends

@@ -17,7 +17,7 @@ def modules_of(learner: Learner) -> list[nn.Module]:
     if is_built_in(learner):  # They have none.
         return []
     held: list[object] = [learner]
-    for kind in type(learner).__mro__:
+    for kind in set(type(learner).__mro__) - set(Learner.__mro__):
         file = sys.modules.get(kind.__module__)
         for value in (*vars(kind).values(), *(vars(file).values() if file else ())):
             if isinstance(value, nn.Module):

@@ -17,6 +17,8 @@ from clsweep.errors import InputError
 from clsweep.orchestrator.plugins.code import Code
 
 _imported: dict[tuple[str, str, str], ModuleType] = {}
+_loaded: list[tuple[ModuleType, Code]] = []
+"""The own modules that have run since the latest import of own code began, each with its code."""
 
 
 def import_code(code: Code) -> ModuleType:
@@ -60,11 +62,13 @@ def own_modules(code: Code) -> list[ModuleType]:
     """The imported Python files that are the user's: under its root, or of its package."""
     if code.module.startswith("clsweep."):
         return []
-    tops = {_lone_name(code), *_top_names(code)} if code.root else {code.module.partition(".")[0]}
+    if code.root:
+        return [module for module, owner in _loaded if owner == code]
+    package = code.module.partition(".")[0]
     return [
         module
         for name, module in list(sys.modules.items())
-        if name.partition(".")[0] in tops
+        if name.partition(".")[0] == package
         and (getattr(module, "__file__", None) or "").endswith(".py")
     ]
 
@@ -106,6 +110,7 @@ class _OwnLoader(SourceFileLoader):
         root, original = str(self._code.root), self._code.original_root
         if original and self.path.startswith(f"{root}/"):
             module.__file__ = original + self.path.removeprefix(root)
+        _loaded.append((module, self._code))
         super().exec_module(module)
 
 
@@ -168,16 +173,21 @@ _files_beside = _FilesBeside()
 def _import_own(code: Code) -> ModuleType:
     """Import the user's files afresh: earlier code may have had files of the same names."""
     stale = _top_names(code) | _files_beside.found
-    for name in [name for name in sys.modules if name.partition(".")[0] in stale]:
-        del sys.modules[name]
+    if stale:
+        for name in [name for name in sys.modules if name.partition(".")[0] in stale]:
+            del sys.modules[name]
     for name in stale:
         _named_files.codes.pop(name, None)
     _files_beside.found.clear()
+    _loaded.clear()
     _named_files.codes |= dict.fromkeys(_top_names(code), code)
     _files_beside.code = code
     if _named_files not in sys.meta_path:
         sys.meta_path[:] = [_named_files, _files_beside, *sys.meta_path]
-    importlib.invalidate_caches()
+    # Python remembers what each folder held, and these may have new files.
+    roots = (str(code.root), code.original_root or str(code.root))
+    for folder in [folder for folder in sys.path_importer_cache if folder.startswith(roots)]:
+        del sys.path_importer_cache[folder]
     if "/" in code.files[0]:
         return importlib.import_module(code.module)
     name, path = _lone_name(code), f"{code.root}/{code.files[0]}"

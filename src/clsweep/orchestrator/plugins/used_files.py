@@ -6,7 +6,7 @@ import os
 import sys
 import sysconfig
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 from types import ModuleType
@@ -50,7 +50,7 @@ class UsedFiles:
         libraries = (sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
         self._passed_over = tuple(f"{one}/" for one in (*ours, *libraries, *SYSTEM_FOLDERS))
         self._met: set[str] = set()
-        self._modules_before = dict(sys.modules)
+        self._modules_before = set(sys.modules)
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
@@ -84,13 +84,10 @@ class UsedFiles:
         elif isinstance(value, str) and "\0" not in value:
             self.add(value)
 
-    def add_modules(self, own: Iterable[ModuleType]) -> None:
-        """Those imported since the trial began, and those that the user's own modules hold."""
-        names = {
-            name
-            for name, one in list(sys.modules.items())
-            if self._modules_before.get(name) is not one
-        }
+    def add_modules(self, own: Sequence[ModuleType]) -> None:
+        """The user's own, those that they hold, and all imported since the trial began."""
+        names = sys.modules.keys() - self._modules_before
+        names.update(module.__name__ for module in own)
         for value in (value for module in own for value in list(vars(module).values())):
             is_module = isinstance(value, ModuleType)
             names.add(value.__name__ if is_module else str(getattr(value, "__module__", "")))

@@ -1,5 +1,6 @@
 """Make learners of one trial from newly imported code: new ones, and ones that hold a state."""
 
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -24,8 +25,12 @@ class LearnerMaker:
         self.state_version = self._kind.state_version
         self._settings, self._seed = trial.config.learner, trial.seed
         self._shape, self._device = shape, device
-        self.modules = importing.own_modules(code)
-        self._variables = ModuleState(self.modules)
+        self._code = code
+        self._variables = ModuleState(self.modules())
+
+    def modules(self) -> list[ModuleType]:
+        """The learner's own that have been imported so far."""
+        return importing.own_modules(self._code)
 
     def new(self) -> Learner:
         settings = learner_settings(self._kind, self._settings)

@@ -64,8 +64,8 @@ class Session:
 
     def environments(self) -> list[dict[str, Any]]:
         """Each different one in which a part of the work was done, with the files that it used."""
-        if self.maker.modules:
-            self._used_files.add_modules(self.maker.modules)
+        if modules := self.maker.modules():
+            self._used_files.add_modules(modules)
         self._used_files.check_count()
         own, earlier = (
             self.environment | {"files": self._used_files.found},
