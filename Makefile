@@ -37,7 +37,7 @@ wheel: $(READY)
 check-wheel: wheel
 	set -e; place=$$(mktemp -d); trap 'rm -rf "$$place"' EXIT; \
 	$(PYTHON) -m venv "$$place/env"; \
-	"$$place/env/bin/pip" install --quiet dist/*.whl; \
+	"$$place/env/bin/pip" install --quiet --no-compile dist/*.whl; \
 	cd "$$place"; CLSWEEP_CACHE="$$place/cache" env/bin/clsweep run demo; \
 	test -n "$$(find sweeps/demo/mlflow-artifacts -name report.html)"
 

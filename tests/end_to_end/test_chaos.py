@@ -47,7 +47,9 @@ def wait_for_progress(driver, since):
     wait_for(lambda: driver.poll() is not None or sum(saved().values()) > sum(since.values()))
 
 
-@pytest.mark.parametrize("kills", [4, pytest.param(100, marks=pytest.mark.chaos)])
+@pytest.mark.parametrize(
+    "kills", [pytest.param(4, marks=pytest.mark.slow), pytest.param(100, marks=pytest.mark.chaos)]
+)
 def test_nothing_is_lost_or_different(kills):
     """A checkpoint follows every batch, so most kills fall in the middle of one."""
     chance, done = random.Random(kills), Counter()

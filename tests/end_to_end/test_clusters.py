@@ -115,6 +115,7 @@ def test_a_sweep_folder_works_on_s3(bucket, orders):
         run_here(file, out="s3://nowhere/a")
 
 
+@pytest.mark.slow
 def test_a_submitted_sweep_outlives_its_files_and_a_node(bucket, orders, monkeypatch):
     Path("laptop").mkdir()
     np.savez("laptop/own.npz", x=random_images(120)[0], y=random_images(120)[1])
@@ -147,6 +148,7 @@ def test_a_submitted_sweep_outlives_its_files_and_a_node(bucket, orders, monkeyp
     assert outcome(out) == outcome("local")
 
 
+@pytest.mark.slow
 def test_gpus_are_refused_waited_for_shared_and_doubled(orders, monkeypatch):
     with joined(monkeypatch) as cluster:
         cluster.add(cpus=1)
@@ -224,6 +226,7 @@ def test_cluster_yaml_fits_rays_schema_and_is_closed():
     assert "dev0" not in commands
 
 
+@pytest.mark.slow
 def test_the_slurm_script_saves_and_requeues_at_the_time_limit(orders, tmp_path):
     """With real Ray, and stand-ins for Slurm's two commands."""
     stand_ins = {

@@ -7,6 +7,8 @@ import sys
 import urllib.request
 from pathlib import Path
 
+import pytest
+
 import clsweep
 from clsweep.orchestrator import processes
 from clsweep.orchestrator.mirror import client as mirror_client
@@ -89,6 +91,7 @@ def test_the_mirror_follows_a_rerun_and_is_rebuilt_after_a_deletion_or_a_move():
     assert not list(filter(is_alive, served))
 
 
+@pytest.mark.slow
 def test_the_mirror_follows_later_scoring_and_is_rebuilt_from_an_export(orders):
     def run_ids():
         return {run.data.tags["trial_id"]: run.info.run_id for run in mlflow_runs("out")[1]}
@@ -150,6 +153,7 @@ def server(port):
         process.wait()
 
 
+@pytest.mark.slow
 def test_a_server_that_is_down_frozen_or_restarted_stops_nothing_and_catches_up(
     orders, monkeypatch
 ):

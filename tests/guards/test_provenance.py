@@ -86,6 +86,7 @@ def test_an_edit_to_a_file_that_a_trial_read_stops_the_run(way):
     assert outcome("out") == outcome("fresh") != narrow
 
 
+@pytest.mark.slow
 def test_on_ray_files_are_found_and_recorded_too():
     for way in INPUTS:
         set_width(way, 20)
