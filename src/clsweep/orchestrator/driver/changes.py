@@ -15,7 +15,7 @@ from clsweep.orchestrator.plugins.metrics import OwnMetric, find_metric, load_me
 from clsweep.orchestrator.plugins.used_files import file_fingerprint
 from clsweep.orchestrator.store.folder import CODE, SweepFolder
 from clsweep.orchestrator.store.history import History
-from clsweep.orchestrator.store.manifest import Manifest
+from clsweep.orchestrator.store.manifest import Manifest, own_metrics
 from clsweep.orchestrator.sweep.config import Config, Trial
 
 OnChange = Literal["stop", "rerun", "keep"]
@@ -132,7 +132,7 @@ def with_present_code(manifest: Manifest, folder: SweepFolder) -> Manifest:
 
 def with_edited_metrics(manifest: Manifest) -> Manifest:
     """No sweep file names the metrics that `evaluate` has added, so edits are looked for here."""
-    own = {name: one for row in manifest.table.configs for name, one in row.columns.own.items()}
+    own = own_metrics(manifest.table.configs)
     return manifest.with_metrics({name: _as_it_is_now(one) for name, one in own.items()})
 
 

@@ -11,7 +11,8 @@ from clsweep.orchestrator.training.job import Work
 
 
 def notices(plan: Plan) -> list[str]:
-    found = [_dropped(plan), _trained_again(plan), _begun_again(plan)]
+    afresh = _started_afresh(plan)
+    found = [_dropped(plan), _trained_again(plan, afresh), _begun_again(plan, afresh)]
     if not plan.may_train:
         found += [_absent(plan), _not_scored(plan)]
     return list(filter(None, found))
@@ -76,8 +77,8 @@ def _causes(work: Work, metrics: Iterable[str]) -> set[str]:
     return without_value or metrics
 
 
-def _trained_again(plan: Plan) -> str | None:
-    again = [work for work in _started_afresh(plan) if plan.histories[work.id].training]
+def _trained_again(plan: Plan, afresh: list[Work]) -> str | None:
+    again = [work for work in afresh if plan.histories[work.id].training]
     needed: set[str] = set()
     for work in again:
         lacking = (name for one in work.requests for name in plan.needs(one.trial).from_training)
@@ -91,9 +92,9 @@ def _trained_again(plan: Plan) -> str | None:
     )
 
 
-def _begun_again(plan: Plan) -> str | None:
+def _begun_again(plan: Plan, afresh: list[Work]) -> str | None:
     count, needed = 0, set()
-    for work in _started_afresh(plan):
+    for work in afresh:
         if not plan.histories[work.id].training and (lacking := _lacking(plan, work)):
             count += 1
             needed |= _causes(work, lacking[0])

@@ -11,7 +11,7 @@ from clsweep.errors import InputError
 from clsweep.orchestrator.plugins.code import Code
 from clsweep.orchestrator.plugins.metrics import OwnMetric
 from clsweep.orchestrator.store import format1
-from clsweep.orchestrator.sweep.config import Config, Sweep, as_json
+from clsweep.orchestrator.sweep.config import Config, Sweep, add_row, as_json
 
 FORMAT = 2
 
@@ -49,7 +49,7 @@ class Manifest:
         rows = self._rows()
         own = {
             name: replace(one, kept=tuple(self.kept.get(one.code.fingerprint, ())))
-            for name, one in _own_metrics(rows).items()
+            for name, one in own_metrics(rows).items()
         }
         return replace(self.sweep, configs=_with_metrics(rows, own))
 
@@ -69,15 +69,13 @@ class Manifest:
         return rows
 
     def with_sweep(self, sweep: Sweep) -> Manifest:
-        return replace(self, sweep=sweep).with_metrics(_own_metrics(sweep.configs))
+        return replace(self, sweep=sweep).with_metrics(own_metrics(sweep.configs))
 
     def with_added(self, configs: list[Config]) -> Manifest:
         added = {config.id: config for config in self.added}
         for config in configs:
-            if first := added.get(config.id):
-                config = replace(first, columns=first.columns.joined(config.columns))
-            added[config.id] = config
-        return replace(self, added=list(added.values())).with_metrics(_own_metrics(configs))
+            add_row(added, config)
+        return replace(self, added=list(added.values())).with_metrics(own_metrics(configs))
 
     def with_metrics(self, latest: dict[str, OwnMetric]) -> Manifest:
         """A name stands for one metric throughout a table: the one that was given last."""
@@ -94,7 +92,7 @@ class Manifest:
         return list(codes.values())
 
 
-def _own_metrics(configs: list[Config]) -> dict[str, OwnMetric]:
+def own_metrics(configs: list[Config]) -> dict[str, OwnMetric]:
     return {name: one for config in configs for name, one in config.columns.own.items()}
 
 

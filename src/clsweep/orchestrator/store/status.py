@@ -51,7 +51,7 @@ class StoredTrial:
             if name in measured and measured[name] not in (own.code.fingerprint, *own.kept)
         }
 
-    @property
+    @cached_property
     def metric_names(self) -> list[str]:
         """Those whose values count."""
         return [name for name in self.trial.config.columns.names if name not in self.outdated]
@@ -131,10 +131,9 @@ def metric_failure(errors: dict[str, str]) -> str | None:
 
 
 def stored_trials(
-    folder: SweepFolder, trials: Sequence[Trial], histories: dict[str, History] | None = None
+    folder: SweepFolder, trials: Sequence[Trial], histories: dict[str, History]
 ) -> list[StoredTrial]:
     running = (live_claim(folder.root) or {}).get("running", {})
-    histories = histories or folder.histories(trials)
     return [
         StoredTrial(one, histories[one.training_id], running.get(one.training_id)) for one in trials
     ]

@@ -178,10 +178,15 @@ class Sweep:
         """Each once. Where several rows come to the same settings, it has the metrics of all."""
         distinct: dict[str, Config] = {}
         for config in self.configs:
-            if first := distinct.get(config.id):
-                config = replace(first, columns=first.columns.joined(config.columns))
-            distinct[config.id] = config
+            add_row(distinct, config)
         return [Trial(config, seed) for config in distinct.values() for seed in self.seeds]
+
+
+def add_row(rows: dict[str, Config], config: Config) -> None:
+    """`rows` is by id. One that is already there stays, and gains the metrics of `config`."""
+    if first := rows.get(config.id):
+        config = replace(first, columns=first.columns.joined(config.columns))
+    rows[config.id] = config
 
 
 def as_json(value: Any) -> bytes:

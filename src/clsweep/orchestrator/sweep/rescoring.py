@@ -7,7 +7,7 @@ from typing import Any
 
 from clsweep.errors import InputError
 from clsweep.orchestrator.sweep.columns import ScoringResolver
-from clsweep.orchestrator.sweep.config import Columns, Config, Resources, Sweep, spell
+from clsweep.orchestrator.sweep.config import Columns, Config, Resources, Sweep, add_row, spell
 from clsweep.orchestrator.sweep.expand import MAX_TRIALS
 from clsweep.orchestrator.sweep.overrides import (
     COMMAND_LINE,
@@ -35,9 +35,7 @@ def rescored(table: Sweep, overrides: Overrides) -> tuple[list[Config], dict[str
         changes = {key: entry for _, layer in point for key, entry in layer.items()}
         for config in table.configs:
             row = _changed(config, section(changes | outline.overrides, "eval"), resolver)
-            if first := rows.get(row.id):
-                row = replace(first, columns=first.columns.joined(row.columns))
-            rows[row.id] = row
+            add_row(rows, row)
         if len(rows) * len(table.seeds) > MAX_TRIALS:
             raise InputError(f"{COMMAND_LINE}: grid: that is more than {MAX_TRIALS:,} trials.")
     return list(rows.values()), resources.model_dump(exclude_unset=True)
