@@ -1,9 +1,12 @@
+import gc
+
 import pytest
 import torch
 
 from clsweep.learners.curl.learner import Curl
 from clsweep.learners.curl.settings import CurlSettings
-from clsweep.learners.devices import Graphs, cuda_arithmetic
+from clsweep.learners.devices import cuda_arithmetic
+from clsweep.learners.graphs import Graphs
 from clsweep.learners.kiera.extractor import Extractor
 from clsweep.learners.kiera.settings import KieraSettings
 from clsweep.orchestrator.training import runtime
@@ -30,9 +33,48 @@ def test_graphs_give_the_bits_of_plain_launches(monkeypatch):
     assert all(torch.equal(replayed[name], launched[name]) for name in replayed)
 
 
-@pytest.mark.parametrize("kind", ["pooling", "strided", "dense"])
-def test_extractors_learn_as_on_the_cpu(kind):
-    settings = KieraSettings(extractor=kind, exact=True)
+def long_product(seed):
+    """A graph of a product that cuBLAS splits along its long side, in its workspace."""
+    tall = torch.randn(1 << 16, 64, device=CUDA, generator=torch.Generator(CUDA).manual_seed(seed))
+    graphs = Graphs(list, "float32")
+    return lambda: graphs.run(lambda rows: rows.T @ rows, tall)
+
+
+def test_graphs_share_no_workspace():
+    products = [long_product(seed) for seed in range(4)]
+    expected = [product().clone() for product in products]
+    streams = [torch.cuda.Stream() for _ in products]
+    torch.cuda.synchronize()
+    found = []
+    for _ in range(100):
+        for product, stream, alone in zip(products, streams, expected, strict=True):
+            with torch.cuda.stream(stream):
+                found.append((product() == alone).all())
+    torch.cuda.synchronize()
+    assert all(found)
+
+    del products[1:], product
+    gc.collect()
+    torch.cuda.empty_cache()
+    bystanders = [torch.zeros(1 << 23, device=CUDA) for _ in range(8)]
+    assert torch.equal(products[0](), expected[0])
+    assert not any(one.any() for one in bystanders)
+
+
+def test_discarded_graphs_do_not_use_up_a_small_share():
+    with runtime.configured(threads=1, gpu=1e9 / torch.cuda.mem_get_info()[1]):
+        settings = CurlSettings(expansion_threshold=-1, expansion_wait=0, replay="none")
+        learner = Curl(settings, SHAPE, 0, CUDA)
+        for batch in images(4000).cuda().split(100):
+            learner.learn(batch)
+    assert learner.components == 41
+
+
+@pytest.mark.parametrize(
+    ("kind", "exact"), [("pooling", False), ("pooling", True), ("strided", True), ("dense", True)]
+)
+def test_extractors_learn_as_on_the_cpu(kind, exact):
+    settings = KieraSettings(extractor=kind, exact=exact)
     cpu, gpu = (Extractor(settings, SHAPE, 0, torch.device(name)) for name in ("cpu", "cuda"))
     assert gpu.train(images(100).cuda(), 2) == pytest.approx(cpu.train(images(100), 2), rel=1e-4)
     for name, weight in cpu.sgd.weights.items():

@@ -44,3 +44,8 @@ def test_nearest_neighbours_agree_with_float64_far_from_the_origin(points, refer
     torch.testing.assert_close(
         NearestNeighbours(b).distances(a), expected.float(), atol=1e-4, rtol=0
     )
+
+
+@pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="needs a CUDA build of torch")
+def test_torch_still_has_the_private_call_that_graphs_need():
+    assert callable(torch._C._cuda_clearCublasWorkspaces)

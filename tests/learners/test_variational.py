@@ -144,7 +144,7 @@ def test_vade_fits_its_mixture_after_pretraining_and_then_lowers_its_rate():
         assert (one.cluster(images) is None) == bool(one.notes()) == (update <= 150)
         one.learn(images)
         rates.append(one.adam.param_groups[0]["lr"])
-    assert rates[149:155] == pytest.approx([0.01, 0.01, 0.01, 0.009, 0.009, 0.0081])
+    assert rates[149:155] == pytest.approx([0.001, 0.01, 0.01, 0.009, 0.009, 0.0081])
     assert rates[-1] == pytest.approx(0.001)
     clusters = one.cluster(images).view(10, 3)
     assert (clusters == clusters[0]).all() and len(clusters.unique()) == 3

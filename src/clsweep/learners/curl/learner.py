@@ -13,7 +13,8 @@ from clsweep.learners.curl import model, sparse
 from clsweep.learners.curl.expansion import PoorImages
 from clsweep.learners.curl.replay import Replay
 from clsweep.learners.curl.settings import CurlSettings
-from clsweep.learners.devices import Graphs, choose_precision, to_host
+from clsweep.learners.devices import choose_precision, to_host
+from clsweep.learners.graphs import Graphs
 from clsweep.learners.optimisers import Adam, Weights, copy_to
 from clsweep.learners.standardising import Standardiser
 

@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from clsweep.learners.base import Shape, State, seeded
-from clsweep.learners.devices import Graphs, choose_precision, cuda_arithmetic
+from clsweep.learners.devices import choose_precision, cuda_arithmetic
+from clsweep.learners.graphs import Graphs
 from clsweep.learners.kiera import networks
 from clsweep.learners.kiera.settings import AutoencoderSettings
 from clsweep.learners.optimisers import Sgd, copy_to

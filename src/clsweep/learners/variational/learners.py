@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 import torch
 from pydantic import Field
 from threadpoolctl import threadpool_limits
-from torch import Tensor
+from torch import Tensor, nn
 
 from clsweep.learners.base import Learner, LearnerSettings, Shape
 from clsweep.learners.devices import choose_precision, cuda_arithmetic
@@ -20,6 +20,8 @@ from clsweep.randomness import derive
 VADE_DECAY = 0.9
 VADE_LOWEST_SHARE = 0.1
 """The authors lower their rate by a tenth at a time, from 2e-3 to 2e-4."""
+VADE_EPSILON = 1e-4
+"""Their Adam's."""
 MIXTURE_UPDATES = 100
 """VaDE's mixture is fitted to the images of this many last updates of its pre-training."""
 MIXTURE_STARTS = 10
@@ -40,6 +42,8 @@ class VaeSettings(LearnerSettings):
     """Round grey images to 0 and 1, as the quoted figures do for MNIST."""
     embedding: Literal["mean", "sampled"] = "mean"
     """The centre of q(z|x), or a draw from it."""
+    initial_deviation: float | None = Field(None, gt=0, exclude_if=lambda value: value is None)
+    """Start from normal weights of this deviation, and biases of 0."""
     exact: bool = False
     """float32 throughout, in place of bfloat16 or TF32 where the hardware has them."""
 
@@ -62,6 +66,8 @@ class VadeSettings(VaeSettings):
     """Gaussians in the mixture, which are its clusters."""
     pretraining: int = Field(6000, ge=1)
     """Updates as a plain autoencoder, before the mixture is fitted."""
+    pretraining_lr: float = Field(1e-3, gt=0)
+    """Adam's rate for those."""
     decay_period: int = Field(6000, ge=1)
     """From then on, the rate falls by a tenth after each so many updates, to a tenth of itself."""
 
@@ -75,12 +81,22 @@ class Vae(Learner):
         super().__init__(settings, shape, seed, device)
         self.precision = choose_precision(device, settings.exact)
         latent = self.new_latent()
-        self.network = Autoencoder(shape, settings.encoder, latent, settings.decoder).to(device)
+        self.network = Autoencoder(shape, settings.encoder, latent, settings.decoder)
+        for layer in self.network.modules():
+            if isinstance(layer, nn.Linear):
+                self.initialise(layer)
+        self.network.to(device)
         self.adam = torch.optim.Adam(self.network.parameters(), settings.lr, fused=True)
         self.updates = 0
 
     def new_latent(self) -> Latent:
         return Gaussian(self.settings.latent)
+
+    def initialise(self, layer: nn.Linear) -> None:
+        """It comes with torch's own weights."""
+        if self.settings.initial_deviation:
+            nn.init.normal_(layer.weight, std=self.settings.initial_deviation)
+            nn.init.zeros_(layer.bias)
 
     def learn(self, images: Tensor) -> dict[str, float]:
         with cuda_arithmetic(self.precision):
@@ -139,6 +155,7 @@ class Vade(Vae):
 
     def __init__(self, settings: Any, shape: Shape, seed: int, device: torch.device) -> None:
         super().__init__(settings, shape, seed, device)
+        self.adam.param_groups[0]["lr"] = settings.pretraining_lr
         self.recent: list[Tensor] = []
         """Minibatches that wait for the mixture to be fitted."""
         self.fitted_at: int | None = None
@@ -146,6 +163,12 @@ class Vade(Vae):
     def new_latent(self) -> Latent:
         self.mixture = Mixture(self.settings.latent, self.settings.components)
         return self.mixture
+
+    def initialise(self, layer: nn.Linear) -> None:
+        """As Keras, in which the authors wrote it. torch's smaller weights give worse clusters."""
+        nn.init.xavier_uniform_(layer.weight)
+        nn.init.zeros_(layer.bias)
+        super().initialise(layer)
 
     def update(self, x: Tensor) -> Tensor:
         settings = self.settings
@@ -181,6 +204,7 @@ class Vade(Vae):
         self.mixture.means.copy_(torch.tensor(fitted.means_))
         self.mixture.log_variances.copy_(torch.tensor(fitted.covariances_).log())
         self.adam.state.clear()  # The loss is another from here on.
+        self.adam.param_groups[0].update(lr=self.settings.lr, eps=VADE_EPSILON)
 
     def cluster(self, images: Tensor) -> Tensor | None:
         """The likeliest component at the mean of q(z|x): (N, C, H, W) to (N,)."""

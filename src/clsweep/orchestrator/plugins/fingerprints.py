@@ -11,10 +11,10 @@ from clsweep.files import digest
 from clsweep.orchestrator.plugins.code import Code
 
 SAME_RESULTS = {
-    "11d580c03fd97fe6": "d7f14b0599e6807e",  # curl
-    "983c364b8a0e7b69": "2cd2c00658de1bea",  # kiera
-    "6a3bce44dd277441": "dd0c4240b8d8d6e0",  # stam
-    "1bf1e3d6b8fc8829": "0320f78a3cc833e8",  # dcn and ae-kmeans
+    "8bcc8a15607bc4a4": "d7f14b0599e6807e",  # curl
+    "c916fbbf083a8aa3": "2cd2c00658de1bea",  # kiera
+    "1d301745ddc85ac5": "dd0c4240b8d8d6e0",  # stam
+    "4a2a2818982820d0": "0320f78a3cc833e8",  # dcn and ae-kmeans
     "526d598d7d511274": "e53340e327d1c8a3",  # labels-only
     "887137ccf9f99b5e": "",  # the streams
     "ec431ea4823e5b83": "",  # the scoring

@@ -19,7 +19,11 @@ variants:
   vae:
     stream: *iid
     learner: {name: vae, binarise: true, embedding: sampled}
-    published: {knn_error_3: [27.16, 0.48], knn_error_5: [20.20, 0.93], knn_error_10: [14.89, 0.40]}
+    published: &vae {knn_error_3: [27.16, 0.48], knn_error_5: [20.20, 0.93], knn_error_10: [14.89, 0.40]}
+  vae-small-weights:  # They start as in SBVAE's program, whose VAE has about the quoted errors.
+    stream: *iid
+    learner: {name: vae, binarise: true, embedding: sampled, initial_deviation: 0.01}
+    published: *vae
   sbvae:
     stream: *iid
     learner: {name: sbvae, binarise: true, embedding: sampled}
