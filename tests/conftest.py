@@ -1,10 +1,12 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import settings
 
+from tests.buckets import minio_bucket
 from tests.helpers import Orders
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -51,6 +53,21 @@ def orders(tmp_path, monkeypatch):
     folder.mkdir()
     monkeypatch.setenv("PROBE_ORDERS", str(folder))
     return Orders(folder)
+
+
+@pytest.fixture
+def minio(monkeypatch):
+    if not shutil.which("minio"):
+        pytest.skip("needs minio")
+    with minio_bucket() as bucket:
+        for name, value in bucket.environment.items():
+            monkeypatch.setenv(name, value)
+        yield bucket
+
+
+@pytest.fixture
+def bucket(minio):
+    return minio.uri
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 
 import clsweep
 from clsweep.orchestrator.cli import app
+from clsweep.orchestrator.store.folder import SweepFolder
 
 ROOT = Path(__file__).parents[1]
 PROBE = Path(__file__).with_name("probe.py")
@@ -178,6 +179,8 @@ def mlflow_runs(uri, name="sweep"):
 def assert_mirrored(folder, uri=None, name="sweep"):
     """One run for each trial, finished, with each point of its curves once."""
     client, runs = mlflow_runs(uri or folder, name)
+    sweep_id = SweepFolder.for_reading(folder).manifest().id
+    runs = [run for run in runs if run.data.tags["sweep_id"] == sweep_id]
     assert sorted(run.data.tags["trial_id"] for run in runs) == sorted(
         t["id"] for t in status(folder)
     )
@@ -195,7 +198,9 @@ def assert_mirrored(folder, uri=None, name="sweep"):
             for key in run.data.metrics
             for m in client.get_metric_history(run.info.run_id, key)
         ]
-        assert sorted(logged) == sorted(own)
+        assert len({point[:2] for point in logged}) == len(logged) > 0
+        if "sample=" not in config:  # A search's samples are not among the table's curves.
+            assert sorted(logged) == sorted(own)
 
 
 def free_port():

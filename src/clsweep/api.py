@@ -60,7 +60,7 @@ def run(
     sweep: a file, a preset's name, or a mapping shaped like a sweep file. In a mapping or an
         override, a learner may be the class itself, and a metric the function.
     overrides: such as {"learner.lr": 1e-4}, or ["learner.lr=1e-4"].
-    out: the sweep's folder, a path or an s3:// address. By default `sweeps/NAME`.
+    out: the sweep's folder, a path, s3:// or gs://. By default `sweeps/NAME`.
     address: of a Ray cluster to join. By default a private Ray is started.
     in_process: run one trial after another, without Ray.
     only: ids, or words of trials' names such as "curl seed=0".

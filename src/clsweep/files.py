@@ -1,4 +1,4 @@
-"""A folder on local disk, NFS or S3, reached through `pyarrow.fs`."""
+"""A folder on local disk, NFS, S3 or Google Cloud Storage, reached through `pyarrow.fs`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ import hashlib
 import json
 import os
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import timedelta
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
@@ -19,6 +20,11 @@ from pyarrow import fs
 from clsweep.errors import InputError
 
 PARTIAL = ".partial"
+CREDENTIALS = {
+    "s3": "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL",
+    "gs": "GOOGLE_APPLICATION_CREDENTIALS",
+}
+"""For each kind of bucket."""
 
 
 def typed_path(text: str) -> Path:
@@ -43,6 +49,8 @@ class Folder:
     path: str
     uri: str
     """What `Folder.at` takes to give this folder again."""
+    copies: dict[str, bytes] = field(default_factory=dict, compare=False, repr=False)
+    """Files that never change and need not be read again, by full path. Subfolders share it."""
 
     @staticmethod
     def at(place: str | os.PathLike[str]) -> Folder:
@@ -55,17 +63,18 @@ class Folder:
             # The address is logged and stored, so it may not hold a secret.
             raise InputError(
                 f"A {parts.scheme}:// folder takes no credentials or options in its address. "
-                "Set AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL instead."
+                f"Set {CREDENTIALS.get(parts.scheme, 'them in the environment')} instead."
             )
         if parts.scheme == "file":
             return Folder.at(fs.FileSystem.from_uri(text)[1])
-        if parts.scheme != "s3":
-            raise InputError(f"{text}: a folder is a path or an s3:// address.")
-        text = "s3://" + text.split("://", 1)[1].rstrip("/")
-        return Folder(_s3(parts.netloc), text.removeprefix("s3://"), text)
+        if parts.scheme not in CREDENTIALS:
+            raise InputError(f"{text}: a folder is a path, or an s3:// or gs:// address.")
+        path = text.split("://", 1)[1].rstrip("/")
+        system = _s3(parts.netloc) if parts.scheme == "s3" else _gcs()
+        return Folder(system, path, f"{parts.scheme}://{path}")
 
     def __truediv__(self, name: str) -> Folder:
-        return Folder(self.system, f"{self.path}/{name}", f"{self.uri}/{name}")
+        return Folder(self.system, f"{self.path}/{name}", f"{self.uri}/{name}", self.copies)
 
     def __str__(self) -> str:
         return self.uri
@@ -90,6 +99,8 @@ class Folder:
         return {info.path[start:]: info.size for info in found if info.is_file}
 
     def read(self, name: str, start: int = 0) -> bytes:
+        if (copy := self.copies.get(f"{self.path}/{name}")) is not None:
+            return copy[start:]
         with self.system.open_input_file(f"{self.path}/{name}") as file:
             file.seek(start)
             return file.read()
@@ -143,6 +154,13 @@ def _s3(bucket: str) -> fs.FileSystem:
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL") or None
     try:
         region = region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket))
-        return fs.S3FileSystem(region=region, endpoint_override=endpoint)
+        # A small file is then written in one request, and not in three.
+        return fs.S3FileSystem(region=region, endpoint_override=endpoint, allow_delayed_open=True)
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"s3://{bucket} cannot be reached: {error}") from None
+
+
+def _gcs() -> fs.FileSystem:
+    """Google's library heeds that variable itself. By default it would retry for 15 minutes."""
+    is_emulated = bool(os.environ.get("CLOUD_STORAGE_EMULATOR_ENDPOINT"))
+    return fs.GcsFileSystem(anonymous=is_emulated, retry_time_limit=timedelta(seconds=15))

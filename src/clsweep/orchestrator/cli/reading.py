@@ -5,13 +5,16 @@ import shutil
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from clsweep.errors import InputError
 from clsweep.orchestrator.cli.options import Dir, Dropped
+
+if TYPE_CHECKING:
+    from clsweep.orchestrator.store.folder import SweepFolder
 
 
 class Format(StrEnum):
@@ -114,7 +117,7 @@ def report(
 
         text = sweep_file(chosen, best, rows, where or ())
     elif form == Format.table:
-        text = content.text(shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000)
+        text = content.text(_width())
     else:
         text = getattr(content, form)()
     if form == Format.csv and per_seed and not search:  # Its columns have no room for these.
@@ -126,6 +129,18 @@ def report(
 
         count = save(chosen, content.drawings(), figures)
         print(f"Wrote {count} figures to {figures}.", file=sys.stderr)
+
+
+def print_table(folder: "SweepFolder") -> None:
+    """As `report` with no options."""
+    from clsweep.orchestrator.report import results, table
+    from clsweep.orchestrator.report.formats import Report
+
+    sys.stdout.write(Report(table.build(results.load([folder]), table.Choices())).text(_width()))
+
+
+def _width() -> int:
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000
 
 
 def _split_at_commas(given: list[str] | None) -> list[str]:

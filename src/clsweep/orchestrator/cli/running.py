@@ -20,7 +20,7 @@ from clsweep.orchestrator.cli.options import (
     Rerun,
     Sweep,
 )
-from clsweep.orchestrator.cli.reading import report
+from clsweep.orchestrator.cli.reading import print_table
 
 if TYPE_CHECKING:
     from clsweep.orchestrator.driver.changes import OnChange
@@ -31,7 +31,7 @@ def run(
     sweep: Sweep,
     overrides: Overrides = None,
     out: Annotated[
-        str | None, Option(metavar="DIR", help="A path or s3:// address. [default: sweeps/NAME]")
+        str | None, Option(metavar="DIR", help="A path, s3:// or gs://. [default: sweeps/NAME]")
     ] = None,
     address: Address = None,
     dry_run: DryRun = False,
@@ -161,5 +161,5 @@ def _carry_out(
     from clsweep.orchestrator.driver.run import execute
 
     status = execute(plan, address, in_process or pdb, post_mortem=pdb)
-    report([str(plan.folder)])
+    print_table(plan.folder)
     raise typer.Exit(status)

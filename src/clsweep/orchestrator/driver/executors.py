@@ -19,7 +19,7 @@ from clsweep.orchestrator import processes
 from clsweep.orchestrator.store.status import TrialState
 from clsweep.orchestrator.training.job import Capacity, Job, Progress
 from clsweep.orchestrator.training.runtime import can_use_a_gpu
-from clsweep.orchestrator.training.worker import Worker
+from clsweep.orchestrator.training.worker import Worker, open_folder
 from clsweep.streams.shards import Shard
 
 WAIT_SECONDS = 0.25
@@ -146,6 +146,7 @@ class InProcess:
 
     def open(self, should_stop: Callable[[], bool]) -> Capacity:
         self._should_stop = should_stop
+        open_folder.cache_clear()  # The caller may have set another endpoint since its last run.
         return Capacity([(os.cpu_count() or 1, can_use_a_gpu())])
 
     def submit(self, job: Job) -> None:

@@ -7,6 +7,7 @@ from enum import IntEnum
 
 from clsweep.errors import InputError
 from clsweep.orchestrator.driver.executors import Executor, InProcess, OnRay
+from clsweep.orchestrator.driver.indexing import Indexer
 from clsweep.orchestrator.driver.notices import notices, refuse_if_nothing_is_kept
 from clsweep.orchestrator.driver.plan import Plan
 from clsweep.orchestrator.driver.schedule import Schedule
@@ -46,23 +47,28 @@ def execute(
             plan.write()
             plan.stage_data(for_cluster=bool(address))
             schedule.take_on_search_work()
+            if not schedule.work:
+                plan.folder.settle()
             local = plan.folder.local(plan.manifest)
             mirror = MirrorClient(plan.folder, local)
         except OSError as error:
             raise InputError(f"{plan.folder} cannot be written: {error}") from None
         stack.callback(mirror.abandon)
         schedule.should_stop = should_stop = stack.enter_context(stop_requests())
+        indexer = Indexer(plan.folder, has_searches=bool(plan.searches))
         if schedule.work:
             where = address, str(plan.folder), plan.sweep.run["shards"], local / "ray.log"
             executor: Executor = InProcess(post_mortem) if in_process else OnRay(*where)
             view = View(schedule, animate=not in_process)
             try:
-                with view.showing():
-                    Supervisor(schedule, executor, view, mirror, should_stop).run()
+                with view.showing(), indexer.following():
+                    Supervisor(schedule, executor, view, mirror, indexer, should_stop).run()
             except InputError:
                 if plan.before and not schedule.issued and not schedule.ended:
                     plan.folder.write_manifest(plan.before)  # A refused sweep replaces nothing.
                 raise
+        else:
+            indexer.update()
         if problem := mirror.finish(hurry=should_stop):
             say(f"MLflow is behind: {problem}. The next run, or `clsweep ui`, catches up.")
     is_finished = _conclude(plan, schedule)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from clsweep.errors import InputError
 from clsweep.orchestrator.driver.executors import Executor, RayLostError
+from clsweep.orchestrator.driver.indexing import Indexer
 from clsweep.orchestrator.driver.schedule import Schedule
 from clsweep.orchestrator.driver.view import View
 from clsweep.orchestrator.mirror.client import MirrorClient
@@ -24,6 +25,7 @@ class Supervisor:
     executor: Executor
     view: View
     mirror: MirrorClient
+    indexer: Indexer
     should_stop: Callable[[], bool]
     starts_left: int = RAY_STARTS
     _was_open: bool = False
@@ -95,6 +97,7 @@ class Supervisor:
             self.starts_left = RAY_STARTS
         if progress.state != TrialState.RUNNING:
             self.mirror.changed(work.id, is_running=False)
+            self.indexer.ended(issued.job)
             if not self.schedule.needs_data(work.config.data_id):
                 self.executor.release(work.config.data_id)
         # Not at its very start: a job that ends within one slice is then mirrored only once.

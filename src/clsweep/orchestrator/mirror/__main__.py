@@ -26,7 +26,9 @@ ORPHAN_SECONDS = 10
 
 class Writer:
     def __init__(self, line: Connection) -> None:
-        self.line, self.folder = line, SweepFolder(line.recv())
+        place, settled = line.recv()
+        self.line, self.folder = line, SweepFolder(place)
+        self.folder.settled = settled
         self.running: set[str] = set()
         self.changed: dict[str, None] = {}
         self.ending, self.orphaned = False, False
@@ -93,7 +95,7 @@ class Writer:
             yield from self.mirror.training(training_id, training_id in self.running)
         is_due = time.monotonic() - self.summarised > SUMMARY_SECONDS
         if (is_last or is_due) and not self.orphaned:
-            yield from self.mirror.summarise(with_report=is_last)
+            yield from self.mirror.summarise(is_last)
             self.summarised = time.monotonic()
         if is_last and self.mirror.refusal:
             raise self.mirror.refusal

@@ -34,8 +34,9 @@ class MirrorClient:
         self._process, self._line = processes.spawn(module, self._log, environment)
         self._started = time.monotonic()
         self._outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        for message in (str(self._folder), *((training_id, True) for training_id in self._running)):
-            self._outbox.put(message)
+        self._outbox.put((str(self._folder), self._folder.settled))
+        for training_id in self._running:
+            self._outbox.put((training_id, True))
         self._sender = threading.Thread(target=self._send, daemon=True)
         self._sender.start()
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -16,7 +17,7 @@ from clsweep.orchestrator.mirror.runs import Run, Runs, legal
 from clsweep.orchestrator.report import results, searches, statistics, table
 from clsweep.orchestrator.report.formats import Report
 from clsweep.orchestrator.store.curves import TRAINING, Point
-from clsweep.orchestrator.store.folder import SweepFolder
+from clsweep.orchestrator.store.folder import MANIFEST, SweepFolder
 from clsweep.orchestrator.store.history import History
 from clsweep.orchestrator.store.records import DETAILS, LOG, RESULT
 from clsweep.orchestrator.store.scores import merged
@@ -55,12 +56,16 @@ class Mirror:
         self.refusal: Exception | None = None
         """The latest failure to store a trial's artifacts. The next mirror tries them again."""
         self._format_1_trials: dict[str, tuple[str, ...]] = {}
+        self._values: dict[str, dict[int, dict[str, float]]] = defaultdict(dict)
+        """The final ones of the finished trials, by configuration, seed and metric."""
+        self._unsummarised: dict[str, Config] = {}
 
     def everything(self, running: set[str]) -> Iterator[None]:
         """Yields after each trial. `running` are trainings."""
         sweep = (self.folder.manifest() if self.has_searches else self.manifest).table
         histories = self.folder.histories(sweep.trials)
         self.trials.clear()
+        self._values.clear()
         for trial in (*sweep.trials, *sample_trials(self.folder, sweep, histories)):
             self.trials[trial.training_id].setdefault(trial.id, trial)
         self._format_1_trials = {key: one.format_1_trials for key, one in histories.items()}
@@ -96,6 +101,7 @@ class Mirror:
         if run and _is_outdated(run, stored):
             runs.discard(trial.id)  # MLflow cannot take steps back.
             run = None
+        self._note_values(stored)
         if _is_unbegun(stored):
             return
         state, generation = stored.state, _generation(stored)
@@ -123,6 +129,15 @@ class Mirror:
             self._log(run, stored, points, marks)
         ended = max(point.time for point in points) if points and stored.scores else None
         runs.set_status(run, STATUS[state], ended)
+
+    def _note_values(self, stored: StoredTrial) -> None:
+        config, seed = stored.trial.config, stored.trial.seed
+        self._unsummarised[config.id] = config
+        if stored.scores and not stored.divergence:
+            values = stored.scores.metrics(stored.metric_names)
+            self._values[config.id][seed] = {sys.intern(name): one for name, one in values.items()}
+        else:
+            self._values[config.id].pop(seed, None)
 
     def _log(
         self, run: Run, stored: StoredTrial, points: list[Point], marks: dict[str, str]
@@ -172,55 +187,49 @@ class Mirror:
         self.runs.set_status(run, "FINISHED")
         return run
 
-    def _summarise_searches(self, chosen: table.Table) -> Iterator[None]:
-        for line, search in searches.searches_of(chosen).items():
-            metric = legal(search.metric.name)
-            begun = {one.sample.key: one for one in reversed(searches.tried(search)) if one.values}
-            for one in begun.values():
-                values = {"n": one.summary.n, f"{metric}_mean": one.summary.mean}
-                values[f"{metric}_std"] = one.summary.std
-                self._revise(self._group(search.config(one.sample)), values)
+    def summarise(self, is_last: bool = True) -> Iterator[None]:
+        """Put the statistics of each configuration that has changed on its group.
+
+        What needs the whole folder waits until it `is_last`.
+        """
+        for key, config in list(self._unsummarised.items()):
+            seeds = [values for _, values in sorted(self._values[key].items())]
+            if seeds or f"config-{key}" in self.runs.by_key:
+                self._revise(self._group(config), _statistics(seeds))
                 yield
+            del self._unsummarised[key]
+        if is_last and any(self._values.values()):
+            self._report()
+
+    def _report(self) -> None:
+        """On the sweep's run. The searches' winners go on theirs."""
+        run = self.runs.ensure("sweep", f"{self.manifest.sweep.name} (report)", {})
+        mirrored = {
+            key: (one.id, one.tags.get(STAMP))
+            for key, one in self.runs.by_key.items()
+            if one is not run and "search_of" not in one.tags
+        }
+        stamp = digest([self.folder.root.read(MANIFEST).decode(), mirrored])
+        if run.tags.get(STAMP) != stamp:
+            rows = results.load([self.folder])
+            usual = table.build(rows, table.Choices())
+            in_full = table.build(rows, table.Choices(every_metric=True))
+            files = {"report.html": Report(usual).html(), "report.csv": Report(in_full).csv()}
+            if self.has_searches:
+                files["search.html"] = Report(usual, of_searches=True).html()
+                self._winners(usual)
+            with self.runs.artifacts(run) as folder:
+                for name, text in files.items():
+                    (folder / name).write_text(text, "utf-8")
+            self.runs.log(run, tags={STAMP: stamp})
+        self.runs.set_status(run, "FINISHED")
+
+    def _winners(self, chosen: table.Table) -> None:
+        for line, search in searches.searches_of(chosen).items():
             if winner := search.winner:
                 values = {"samples": winner.samples, "trainings": winner.trainings}
-                values |= {"winner": winner.number, f"{metric}_mean": winner.score}
-                self._revise(self._search_group(line.row.config.label), values)
-
-    def summarise(self, with_report: bool = True) -> Iterator[None]:
-        """Put each configuration's statistics on its group, and the report on the sweep's run."""
-        rows = results.load([self.folder])
-        for row in {row.config.id: row for row in reversed(rows)}.values():
-            if not row.finished and f"config-{row.config.id}" not in self.runs.by_key:
-                continue
-            values: dict[str, float | None] = {"n": float(len(row.finished))}
-            for metric in row.metrics:
-                summary = statistics.summarise(list(row.values(metric).values()))
-                values |= {
-                    legal(f"{metric}_mean"): summary.mean,
-                    legal(f"{metric}_std"): summary.std,
-                }
-            self._revise(self._group(row.config), values)
-            yield
-        if self.has_searches:
-            yield from self._summarise_searches(table.build(rows, table.Choices()))
-        if with_report and any(row.finished for row in rows):
-            run = self.runs.ensure("sweep", f"{self.manifest.sweep.name} (report)", {})
-            stamp = digest(
-                [(row.label, row.notes(), list(row.final_values.items())) for row in rows]
-            )
-            if run.tags.get(STAMP) != stamp:
-                usual = table.build(rows, table.Choices())
-                files = {"report.html": Report(usual).html()}
-                files["report.csv"] = Report(
-                    table.build(rows, table.Choices(every_metric=True))
-                ).csv()
-                if self.has_searches:
-                    files["search.html"] = Report(usual, of_searches=True).html()
-                with self.runs.artifacts(run) as folder:
-                    for name, text in files.items():
-                        (folder / name).write_text(text, "utf-8")
-                self.runs.log(run, tags={STAMP: stamp})
-            self.runs.set_status(run, "FINISHED")
+                mean = {"winner": winner.number, legal(f"{search.metric.name}_mean"): winner.score}
+                self._revise(self._search_group(line.row.config.label), values | mean)
 
     def _revise(self, run: Run, given: Mapping[str, float | None]) -> None:
         """MLflow shows a metric's highest step and deletes none, so each revision is a step."""
@@ -231,6 +240,14 @@ class Mirror:
             metrics = [Metric(name, value, now, step) for name, value in latest.items()]
             self.runs.log(run, metrics, tags={STEP: str(step), STAMP: digest(values)})
             run.metrics = set(latest)
+
+
+def _statistics(seeds: list[dict[str, float]]) -> dict[str, float | None]:
+    found: dict[str, float | None] = {"n": len(seeds)}
+    for metric in {name: None for values in seeds for name in values}:
+        summary = statistics.summarise([values[metric] for values in seeds if metric in values])
+        found |= {legal(f"{metric}_mean"): summary.mean, legal(f"{metric}_std"): summary.std}
+    return found
 
 
 def _generation(stored: StoredTrial) -> str | None:

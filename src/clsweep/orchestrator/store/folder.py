@@ -6,7 +6,6 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +15,9 @@ from clsweep.orchestrator.plugins.code import Code
 from clsweep.orchestrator.plugins.inputs import content_fingerprint, file_fingerprint
 from clsweep.orchestrator.store import archives, format1
 from clsweep.orchestrator.store.history import TRAININGS, History, list_attempts
+from clsweep.orchestrator.store.index import Index
 from clsweep.orchestrator.store.manifest import Manifest
+from clsweep.orchestrator.store.records import FAILURE, RESULT
 from clsweep.orchestrator.sweep.config import Trial
 
 MANIFEST = "sweep.json"
@@ -27,12 +28,18 @@ DATA = "data"
 SEARCH = "search"
 HARMLESS = re.compile(rf"\..*|Thumbs\.db|lost\+found|{CLAIM}|.*{PARTIAL}|nohup\.out")
 """What a folder may hold and still count as empty."""
-PARALLEL_READS = 32
+
+Listing = dict[str, list[str]]
+"""All that each folder in some subfolder holds."""
 
 
 class SweepFolder:
     def __init__(self, place: str | os.PathLike[str]) -> None:
         self.root = Folder.at(place)
+        self.index = Index(self.root)
+        self.settled: dict[str, Listing] = {}
+        """By subfolder, the listings that are known to hold."""
+        self._latest: dict[str, Listing] = {}
 
     @staticmethod
     def for_reading(place: str | os.PathLike[str]) -> SweepFolder:
@@ -98,18 +105,30 @@ class SweepFolder:
         return histories[training_id]
 
     def read_ahead(self, histories: Iterable[History]) -> None:
-        """Their results, many at once, if the folder is remote."""
-        if not self.root.is_local:
-            with ThreadPoolExecutor(PARALLEL_READS) as pool:
-                list(pool.map(lambda history: (history.results, history.failure), histories))
+        """Their results and failures, if the folder is remote."""
+        paths = (
+            f"{attempt.folder}/{name}".removeprefix(f"{self}/")
+            for history in histories
+            for attempt in history.attempts
+            for name in (RESULT, FAILURE)
+            if name in attempt.files
+        )
+        self.index.read_ahead(paths)
 
-    def _listing(self, subfolder: str) -> dict[str, list[str]]:
-        """All that each folder in `subfolder` holds."""
+    def settle(self) -> None:
+        """No attempt will be added from here on, so a bucket need not be listed again."""
+        self.settled = self._latest
+
+    def _listing(self, subfolder: str) -> Listing:
+        if subfolder in self.settled:
+            return self.settled[subfolder]
         files = defaultdict(list)
         for name in (self.root / subfolder).names(recursive=True):
             folder, _, rest = name.partition("/")
             if rest:
                 files[folder].append(rest)
+        if not self.root.is_local:
+            self._latest[subfolder] = files
         return files
 
     def _format_1_training(self, trial_id: str, names: list[str]) -> str:

@@ -7,13 +7,12 @@ before it. So a record counts for just as long as the scores behind it do.
 import contextlib
 import json
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
 from clsweep.files import digest
 from clsweep.orchestrator.search.race import WORST, Entry, NoSample, Race, Rules
-from clsweep.orchestrator.store.folder import PARALLEL_READS, SEARCH, SweepFolder
+from clsweep.orchestrator.store.folder import SEARCH, SweepFolder
 from clsweep.orchestrator.store.history import History
 from clsweep.orchestrator.store.status import StoredTrial, TrialState
 from clsweep.orchestrator.sweep.config import Config, Sweep, Trial, as_json
@@ -52,7 +51,7 @@ class StoredSearch:
         self._exchanges: list[Exchange] = []
         self._key = ""
         self._configs: dict[int, Config] = {}
-        self._read_ahead = self._read_all()
+        self._read_ahead()
         settings = self.search.settings
         parallel = (
             settings["samples"] if settings["algorithm"] == "random" else settings["parallel"]
@@ -137,18 +136,15 @@ class StoredSearch:
     def _recorded(self, name: str) -> Sample | NoSample | None:
         """Another row that has the same search may have written it a moment ago."""
         with contextlib.suppress(FileNotFoundError, ValueError):
-            text = self._read_ahead.pop(name, None) or self._records.read(name)
-            answer = json.loads(text)["answer"]
+            answer = json.loads(self._records.read(name))["answer"]
             return NoSample(answer) if isinstance(answer, str) else Sample(**answer)
         return None
 
-    def _read_all(self) -> dict[str, bytes]:
+    def _read_ahead(self) -> None:
         """One record leads to the next, which would be slow over a network."""
-        if self._records.is_local:
-            return {}
-        names = self._records.names()
-        with ThreadPoolExecutor(PARALLEL_READS) as pool:
-            return dict(zip(names, pool.map(self._records.read, names), strict=True))
+        if not self._records.is_local:
+            names = self._records.names()
+            self._folder.index.read_ahead(f"{SEARCH}/{self.search.id}/{name}" for name in names)
 
 
 def _each_once(trials: Iterable[Trial]) -> list[Trial]:

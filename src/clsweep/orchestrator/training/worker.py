@@ -67,10 +67,11 @@ class Worker:
 
     def advance(self, should_stop: Callable[[], bool]) -> Progress:
         """Work for about a second, or to the end of the batch in hand. Errors are reported."""
-        if not self._session and not self.folder.root.has(MANIFEST):
-            error = f"{socket.gethostname()} cannot see {self.folder}. Use shared storage, such as s3://."
-            return Progress(self.work.id, TrialState.FAILED, error=error, fault="storage")
         try:
+            if not self._session and not self.folder.root.has(MANIFEST):
+                host = socket.gethostname()
+                cause = f"{host} cannot see {self.folder}. Use shared storage, such as s3://."
+                return Progress(self.work.id, TrialState.FAILED, error=cause, fault="storage")
             with self._watched():
                 progress = self._advance(should_stop)
         except (Exception, SystemExit) as error:
