@@ -1,5 +1,6 @@
 """Run many small trials on three nodes of this machine, and compare the last with the first."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -13,8 +14,21 @@ from tests.ray_cluster import ray_cluster
 
 
 def driver_megabytes(process):
-    """Of the command and its two helpers: Tune's process and MLflow's."""
-    return [one.memory_info().rss >> 20 for one in (process, *process.children())]
+    """Of the command and its two helpers: Tune's process and MLflow's.
+
+    Mapped files are left out, since the system takes their pages back as it likes.
+    """
+    memories = [one.memory_info() for one in (process, *process.children())]
+    return [(one.rss - one.shared) >> 20 for one in memories]
+
+
+def peak_to_the_end(driver):
+    peak = 0
+    while driver.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            peak = max(peak, sum(driver_megabytes(psutil.Process(driver.pid))))
+        time.sleep(0.5)
+    return peak
 
 
 def main(trials):
@@ -38,10 +52,14 @@ def main(trials):
         ) as driver:
             finished = (line for line in driver.stderr if line.endswith("finished\n"))
             for count, _ in enumerate(finished, start=1):
-                if count in (tenth, trials - 10):
+                if count % tenth == tenth - 10:
                     sizes = driver_megabytes(psutil.Process(driver.pid))
                     print(f"Driver's MB after {count} trials: {sizes}")
                 marks[count] = time.perf_counter()
+                if count == trials:
+                    peak = peak_to_the_end(driver)
+                    seconds = time.perf_counter() - marks[trials]
+                    print(f"MLflow and the report took {seconds:.0f} s more, and up to {peak} MB.")
     if driver.returncode:
         raise SystemExit(f"The sweep ended with status {driver.returncode}.")
     costs = [

@@ -11,6 +11,8 @@ from pathlib import Path
 
 from clsweep.orchestrator import processes
 
+NO_TOKEN = "none"
+
 
 def quiet_environment(home):
     """Under which Ray keeps to loopback and asks the clouds' metadata addresses nothing."""
@@ -30,6 +32,8 @@ class RayCluster:
     def __init__(self, process, line, home, environment):
         self.process = process
         self._line, self.home, self.environment = line, home, environment
+        self.cache = home / "cache"
+        """The nodes' own."""
         self.address, self.dashboard = line.recv()
 
     def add(self, cpus, gpus=0, outlasts_sigterm=False):
@@ -47,12 +51,16 @@ def ray_cluster(dashboard_port=None, port=0, token=None):
     """Its head has no CPUs. Clients need its `environment`."""
     home = Path(tempfile.mkdtemp(prefix="ray-", dir="/tmp"))
     environment = quiet_environment(home) | {"RAY_TMPDIR": str(home)}
-    if token:
+    if token == NO_TOKEN:
+        environment["RAY_AUTH_MODE"] = "disabled"
+    elif token:
         environment["RAY_AUTH_TOKEN"] = token
+    (home / "cache").mkdir()
     found = {
+        "CLSWEEP_CACHE": str(home / "cache"),
         "PYTHONPATH": os.pathsep.join(
             [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
-        )
+        ),
     }
     process, line = processes.spawn(
         "tests.ray_cluster", Path("cluster.log"), os.environ | environment | found
@@ -84,7 +92,9 @@ def serve(line):
         "health_check_initial_delay_ms": 0,
     }
     cluster = Cluster(
-        initialize_head=True, head_node_args=head | common | {"_system_config": config}
+        initialize_head=True,
+        head_node_args=head | common | {"_system_config": config},
+        enable_token_auth=os.environ["RAY_AUTH_MODE"] == "token",
     )
     line.send((cluster.address, f"http://127.0.0.1:{port}"))
     nodes = {}

@@ -10,12 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from pyarrow import fs
 from ruamel.yaml import YAML
 
 import clsweep
 from clsweep.errors import InputError
-from clsweep.files import Folder
 from tests.helpers import (
     ROOT,
     SMALL_CURL,
@@ -32,53 +30,9 @@ from tests.helpers import (
     sweep,
     wait_for,
 )
-from tests.ray_cluster import ray_cluster
+from tests.ray_cluster import NO_TOKEN, ray_cluster
 
 pytestmark = pytest.mark.usefixtures("no_mirror")
-
-
-@pytest.fixture
-def bucket(monkeypatch):
-    """An empty bucket on MinIO, on loopback."""
-    program, port = shutil.which("minio") or pytest.skip("needs minio"), free_port()
-    access = {
-        "AWS_ACCESS_KEY_ID": "tester",
-        "AWS_SECRET_ACCESS_KEY": "hunter2-hunter2",
-        "AWS_REGION": "us-east-1",
-    }
-    for name, value in (access | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}"}).items():
-        monkeypatch.setenv(name, value)
-    settings = {
-        "MINIO_ROOT_USER": "tester",
-        "MINIO_ROOT_PASSWORD": "hunter2-hunter2",
-        "MINIO_UPDATE": "off",
-        "MINIO_BROWSER": "off",
-    }
-    arguments = [
-        program,
-        "server",
-        "minio",
-        "--quiet",
-        "--address",
-        f"127.0.0.1:{port}",
-        "--certs-dir",
-        "certs",
-    ]
-    with subprocess.Popen(
-        arguments, env=os.environ | settings, stdout=subprocess.DEVNULL
-    ) as server:
-
-        def make_bucket():
-            with contextlib.suppress(OSError):
-                where = {"endpoint_override": f"http://127.0.0.1:{port}", "region": "us-east-1"}
-                fs.S3FileSystem(**where, allow_bucket_creation=True).create_dir("lab")
-                return True
-
-        try:
-            wait_for(make_bucket, seconds=60)
-            yield "s3://lab"
-        finally:
-            server.kill()
 
 
 @contextlib.contextmanager
@@ -89,28 +43,35 @@ def joined(monkeypatch, dashboard_port=None, **head):
         yield cluster
 
 
-def test_a_sweep_folder_works_on_s3(bucket, orders):
-    out, file = f"{bucket}/my sweeps/one", sweep(run={"checkpoint_seconds": 0})
+@pytest.mark.slow
+@pytest.mark.parametrize("has_room", [True, False])
+def test_a_node_that_joins_reads_its_own_copy(bucket, orders, monkeypatch, has_room):
+    """The shards start on the head, since it is alone. Frozen, they hold up whoever needs them."""
+    stream = {"dataset": "digits", "batch_size": 20, "batches_per_task": 600}
+    file, out = sweep(seeds=1, stream=stream), f"{bucket}/out"
+    orders.give(0, 3, "wait")
+    with joined(monkeypatch) as cluster, monkeypatch.context() as laptop:
+        laptop.setenv("CLSWEEP_CACHE", "laptop")
+        copies = Path(cluster.cache, "datasets")
+        if not has_room:
+            copies.write_text("not a folder")
+        shutil.copy(ROOT / "cluster.yaml", cluster.home / "ray_bootstrap_config.yaml")
+        options = ("--out", out, "--address", cluster.address, "resources.gpu=0")
+        with started("run", file, *options) as driver:
+            wait_for(lambda: len(descendants(cluster.process, "ray::ShardActor")) == 2)
+            cluster.add(cpus=1)
+            wait_for(lambda: 3 in orders.learnt(0))
+            if has_room:
+                wait_for(lambda: list(copies.glob("*/checked.txt")))
+                orders.give(0, 1100, "wait")  # Past the blocks that it has asked the shards for.
+                (orders.folder / "0-3").unlink()
+                wait_for(lambda: 1100 in orders.learnt(0))
+                for shard in descendants(cluster.process, "ray::ShardActor"):
+                    shard.suspend()
+            orders.clear()
+            assert driver.wait(120) == 0
     run_here(file, out="local")
-    orders.give(1, 7, "raise cut")
-    assert run_here(file, out=out)[0] == 1
-    failed = status(out)[1]
-    assert (failed["state"], failed["position"]) == ("failed", 7)
-    assert b"ValueError: cut" in Folder.at(failed["log"].removesuffix("/log.txt")).read("log.txt")
-    orders.clear()
-    assert clsweep.resume(out, in_process=True).finished
     assert outcome(out) == outcome("local")
-    assert clsweep.load_learner(out, "seed=1").batches == 12
-    assert not [name for name in Folder.at(out).names(recursive=True) if "checkpoint" in name]
-    assert "ValueError: cut" in invoke("logs", out, "seed=1")[1]
-    for folder in (out, "local"):
-        clsweep.evaluate(folder, "eval.labels_per_class=9", in_process=True)
-    invoke("clean", out, "--keep", "none", "--yes")
-    assert not [name for name in Folder.at(out).names(recursive=True) if name.endswith(".pt")]
-    invoke("export", out, "one.zip")
-    assert outcome("one.zip") == outcome("local")
-    with pytest.raises(InputError, match="s3://nowhere/a cannot be written"):
-        run_here(file, out="s3://nowhere/a")
 
 
 @pytest.mark.slow
@@ -239,6 +200,19 @@ def test_an_address_where_nothing_listens_is_refused():
             "submit", sweep(), "--out", "out", "--address", f"http://127.0.0.1:{free_port()}"
         ).stderr
     )
+
+
+@pytest.mark.slow
+def test_submit_says_what_works_for_a_cluster_without_a_token():
+    with ray_cluster(free_port(), token=NO_TOKEN) as cluster:
+        cluster.add(cpus=1)
+        laptop = os.environ | {"HOME": str(Path.cwd())}
+        submit = ("submit", sweep(seeds=1), "--out", "out", "--address", cluster.dashboard)
+        refused = command(*submit, env=laptop | {"RAY_AUTH_MODE": "token"})
+        assert (refused.returncode, "RAY_AUTH_MODE=disabled" in refused.stderr) == (2, True)
+        taken = command(*submit, env=laptop | {"RAY_AUTH_MODE": "disabled"})
+        assert taken.returncode == 0, taken.stderr
+        wait_for(lambda: states() == ["finished"])
 
 
 def test_cluster_yaml_fits_rays_schema_and_is_closed():

@@ -37,7 +37,8 @@ def main(line: Connection) -> None:
     except InputError as error:
         line.send(error)
         return
-    tuning.tune_for_ever(jobs, shard_count, line.send, Path(scratch))
+    reading = {"shards": shard_count, "is_joined": bool(address)}
+    tuning.tune_for_ever(jobs, reading, line.send, Path(scratch))
 
 
 def _listen(line: Connection, jobs: deque[Job], shard_count: int, scratch: str) -> None:

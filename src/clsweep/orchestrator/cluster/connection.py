@@ -74,7 +74,7 @@ def capacity(address: str | None) -> Capacity:
     if not address:
         return Capacity(present)
     [head] = [node for node in nodes if "node:__internal_head__" in node["Resources"]]
-    config = ray.get(_on(head, autoscaling.configuration), timeout=PROBE_SECONDS)
+    config = ray.get(on_node(head["NodeID"], autoscaling.configuration), timeout=PROBE_SECONDS)
     possible = list(map(_size, autoscaling.possible_nodes(config or {})))
     # The autoscaler fills in a node type's resources from its cloud where the file gives none.
     return Capacity(present, possible, config is None or any(not cpus for cpus, _ in possible))
@@ -82,7 +82,7 @@ def capacity(address: str | None) -> Capacity:
 
 def check_folder_is_shared(uri: str) -> None:
     blind = []
-    for node, answer in [(node, _on(node, _sees, uri)) for node in _nodes()]:
+    for node, answer in [(node, on_node(node["NodeID"], _sees, uri)) for node in _nodes()]:
         try:
             if not ray.get(answer, timeout=PROBE_SECONDS):
                 blind.append(node["NodeManagerAddress"])
@@ -108,7 +108,9 @@ def rescue_log(job: Job, address: str | None) -> None:
     if "://" not in job.folder:
         return
     nodes = [node for node in _nodes() if address in (None, node["NodeManagerAddress"])]
-    uploads = [_on(node, _upload_log, job.folder, job.work.id, job.attempt) for node in nodes]
+    uploads = [
+        on_node(node["NodeID"], _upload_log, job.folder, job.work.id, job.attempt) for node in nodes
+    ]
     if uploads:
         ray.wait(uploads, num_returns=len(uploads), timeout=RESCUE_SECONDS)
 
@@ -125,8 +127,8 @@ def _size(resources: dict[str, float]) -> tuple[float, float]:
     return resources.get("CPU", 0), resources.get("GPU", 0)
 
 
-def _on(node: dict[str, Any], function: Any, *arguments: Any) -> Any:
-    there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+def on_node(node_id: str, function: Any, *arguments: Any) -> Any:
+    there = NodeAffinitySchedulingStrategy(node_id, soft=False)
     return ray.remote(function).options(num_cpus=0, scheduling_strategy=there).remote(*arguments)
 
 

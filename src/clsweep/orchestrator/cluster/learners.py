@@ -7,16 +7,16 @@ import signal
 import time
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import ray
 from ray import tune
 from ray.experimental import internal_kv
 
-from clsweep.orchestrator.cluster.shards import shard_name
+from clsweep.orchestrator.cluster.copies import NodeReader
+from clsweep.orchestrator.cluster.shards import shards_reader
 from clsweep.orchestrator.store.status import TrialState
 from clsweep.orchestrator.training.job import Job
-from clsweep.streams import shards
 from clsweep.streams.dataset import Dataset
+from clsweep.streams.shards import Reader
 
 if TYPE_CHECKING:
     from clsweep.orchestrator.training.worker import Worker
@@ -50,7 +50,7 @@ class LearnerActor(tune.Trainable):
         # Ray would turn SIGTERM into SystemExit in the middle of a batch.
         signal.signal(signal.SIGTERM, lambda number, frame: setattr(self, "_is_ending", True))
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
-        self._shards: tuple[str, list[Any]] = ("", [])
+        self._readers: dict[str, Reader] = {}
         gc.disable()
         importlib.import_module("clsweep.orchestrator.training.worker")
         gc.freeze()  # With torch's objects set aside, a collection after each trial costs nothing.
@@ -83,16 +83,10 @@ class LearnerActor(tune.Trainable):
             self._polled = time.monotonic()
         return self._stopping
 
-    def _reader(self, dataset: Dataset) -> shards.Reader:
-        if self._shards[0] != dataset.id:
-            names = [shard_name(dataset.id, number) for number in range(self.config["shards"])]
-            self._shards = dataset.id, list(map(ray.get_actor, names))
-
-        def reader(shard: Any) -> shards.Reader:
-            def ask(rows: np.ndarray) -> shards.Pending:
-                answer = shard.read.remote(rows)
-                return lambda: ray.get(answer)
-
-            return ask
-
-        return shards.join(dataset, list(map(reader, self._shards[1])))
+    def _reader(self, dataset: Dataset) -> Reader:
+        if dataset.id not in self._readers:
+            reader = shards_reader(dataset, self.config["shards"])
+            if self.config["is_joined"]:
+                reader = NodeReader(dataset, reader).ask
+            self._readers = {dataset.id: reader}
+        return self._readers[dataset.id]

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+import numpy as np
 import ray
 
 from clsweep.files import Folder
 from clsweep.streams.dataset import Dataset
-from clsweep.streams.shards import Shard
+from clsweep.streams.shards import Pending, Reader, Shard, join
 
 
 class ShardActor(Shard):
@@ -31,3 +32,16 @@ def start_shards(data_id: str, uri: str, count: int) -> list[Any]:
         ).remote(uri, number, count)
         for number in range(count)
     ]
+
+
+def shards_reader(dataset: Dataset, count: int) -> Reader:
+    def reader(number: int) -> Reader:
+        shard = ray.get_actor(shard_name(dataset.id, number))
+
+        def ask(rows: np.ndarray) -> Pending:
+            answer: Any = shard.read.remote(rows)
+            return lambda: ray.get(answer)
+
+        return ask
+
+    return join(dataset, [reader(number) for number in range(count)])

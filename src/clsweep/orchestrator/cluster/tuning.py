@@ -14,6 +14,7 @@ from ray import tune
 from ray.tune.experiment import Trial
 
 from clsweep.orchestrator.cluster.connection import rescue_log
+from clsweep.orchestrator.cluster.forgetting import ForgetfulScheduler
 from clsweep.orchestrator.cluster.learners import LearnerActor
 from clsweep.orchestrator.store.status import TrialState
 from clsweep.orchestrator.training.job import Job, Progress, death
@@ -22,12 +23,15 @@ from clsweep.orchestrator.training.job import Job, Progress, death
 class SweepSearcher(tune.search.Searcher):
     """Proposes every trial, of a grid or of a search, and passes on its progress and its scores."""
 
-    def __init__(self, jobs: deque[Job], shards: int, send: Callable[[Progress], None]) -> None:
+    def __init__(
+        self, jobs: deque[Job], reading: dict[str, Any], send: Callable[[Progress], None]
+    ) -> None:
+        """`reading` tells each actor how to reach its data."""
         super().__init__(metric="done", mode="max")
-        self._jobs, self._shards, self._send = jobs, shards, send
+        self._jobs, self._reading, self._send = jobs, reading, send
 
     def suggest(self, trial_id: str) -> dict[str, Any] | None:
-        return {"job": self._jobs.popleft(), "shards": self._shards} if self._jobs else None
+        return {"job": self._jobs.popleft()} | self._reading if self._jobs else None
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         self._send(result["progress"])
@@ -78,13 +82,14 @@ def _resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
 
 
 def tune_for_ever(
-    jobs: deque[Job], shards: int, send: Callable[[Progress], None], scratch: Path
+    jobs: deque[Job], reading: dict[str, Any], send: Callable[[Progress], None], scratch: Path
 ) -> None:
     """The driver knows when the sweep is over, and then ends this process."""
     tune.Tuner(
         tune.with_resources(LearnerActor, _resources),
         tune_config=tune.TuneConfig(
-            search_alg=SweepSearcher(jobs, shards, send),
+            search_alg=SweepSearcher(jobs, reading, send),
+            scheduler=ForgetfulScheduler(),
             num_samples=-1,
             reuse_actors=True,
             trial_dirname_creator=lambda trial: trial.trial_id,
