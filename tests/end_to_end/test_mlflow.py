@@ -1,4 +1,5 @@
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -25,6 +26,7 @@ from tests.helpers import (
     sweep,
     wait_for,
 )
+from tests.postgres import postgres
 
 
 def answers(url):
@@ -125,17 +127,9 @@ def test_the_mirror_follows_later_scoring_and_is_rebuilt_from_an_export(orders):
 
 
 @contextlib.contextmanager
-def server(port):
-    arguments = [
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-        "--backend-store-uri",
-        "sqlite:///server.db",
-    ]
+def server(port, store="sqlite:///server.db"):
+    """It keeps the artifacts itself, as it does by default."""
+    arguments = f"--host 127.0.0.1 --port {port} --workers 1 --backend-store-uri {store}".split()
     environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     with Path("server.log").open("a") as log:
         process = subprocess.Popen(
@@ -215,3 +209,37 @@ def test_two_sweeps_of_one_name_on_one_database_keep_their_own_artifacts(monkeyp
     assert len(list(Path("second/mlflow-artifacts").rglob("result.json"))) == 1
     names = {one.name.partition(" ")[0] for one in MlflowClient(uri).search_experiments()}
     assert names == {"Default", "ours"}
+
+
+@pytest.mark.slow
+def test_two_sweeps_at_once_on_postgres_outlast_its_crash(orders, monkeypatch):
+    port, run = free_port(), {"checkpoint_seconds": 0}
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := f"http://127.0.0.1:{port}")
+    orders.give("*", 2, "sleep 1.1")
+    orders.give("*", 4, "wait")
+    orders.give(1, 8, "wait")
+    file = sweep(seeds=3, run=run)
+    with (
+        postgres() as database,
+        server(port, database.uri),
+        started("run", file, "--in-process", "--out", "first") as first,
+        started("run", file, "--in-process", "--out", "second", "learner.scale=2") as second,
+    ):
+        wait_for(lambda: [run.info.status for run in mlflow_runs(uri)[1]] == ["RUNNING"] * 2)
+        database.crash()
+        (orders.folder / "*-4").unlink()
+        wait_for(lambda: orders.learnt(1).count(8) == 2)
+        wait_for(lambda: all(Path(out, "mlflow.log").read_text() for out in ("first", "second")))
+        database.start()
+        orders.clear()
+        assert (first.wait(180), second.wait(180)) == (0, 0)
+        assert "MLflow is behind" not in Path("driver.log").read_text()
+        for out in ("first", "second"):
+            assert_mirrored(out, uri)
+        client, runs = mlflow_runs(uri)
+        for run in runs:
+            assert run.info.artifact_uri.startswith("mlflow-artifacts:")
+            result = Path(client.download_artifacts(run.info.run_id, "result.json", "."))
+            scores = json.loads(result.read_text())["metrics"]
+            assert scores["task_accuracy"] == run.data.metrics["task_accuracy"]
+        assert len(runs) == 6

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,11 +14,21 @@ import torch
 from ray.autoscaler._private.kuberay.node_provider import KubernetesHttpApiClient
 from ruamel.yaml import YAML
 
+import clsweep
 from clsweep.errors import InputError
 from clsweep.orchestrator import submitted
 from clsweep.orchestrator.cluster import autoscaling
 from clsweep.orchestrator.training.runtime import can_use_a_gpu
-from tests.helpers import ROOT, invoke, outcome, run_here, states, sweep
+from tests.helpers import (
+    ROOT,
+    SMALL_KIERA,
+    assert_mirrored,
+    invoke,
+    outcome,
+    run_here,
+    states,
+    sweep,
+)
 
 pytestmark = pytest.mark.usefixtures("no_mirror")
 
@@ -148,3 +159,37 @@ def test_windows_is_pointed_to_wsl():
     program = "import sys; sys.platform = 'win32'; import clsweep"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode and len(done.stderr.splitlines()) == 1 and "WSL" in done.stderr
+
+
+def with_own_mounts(mounts, *command, **options):
+    apart = ["unshare", "--mount", "sh", "-ec", f'{mounts}; exec "$@"', "sh"]
+    if not shutil.which("unshare") or subprocess.run([*apart, "true"]).returncode:
+        pytest.skip("needs the right to make a mount namespace")
+    done = subprocess.run([*apart, *command], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+@pytest.mark.slow
+def test_it_runs_from_a_read_only_install_with_no_writable_home():
+    install = shlex.quote(str(Path(clsweep.__file__).parent))
+    Path("home").mkdir()
+    mounts = f"mount --bind -o ro {install} {install}; mount -t tmpfs -o ro none home"
+    environment = {
+        name: os.environ.get(name, "") for name in ("PATH", "PYTHONPATH", "CLSWEEP_CACHE")
+    }
+    run = ["-m", "clsweep", "run", sweep(learner=SMALL_KIERA, seeds=1), "--out", "out"]
+    with_own_mounts(mounts, sys.executable, *run, env=environment | {"HOME": f"{Path.cwd()}/home"})
+    assert states() == ["finished"]
+    assert_mirrored("out")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("quota", "cores"), [(1, 2), (64, 1)])
+def test_a_private_ray_has_the_smaller_of_quota_and_affinity(quota, cores):
+    limits = "/sys/fs/cgroup"
+    mounts = f"mount -t tmpfs none {limits}; echo {quota}00000 100000 > {limits}/cpu.max"
+    allowed = ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))
+    run = f"{sys.executable} -m clsweep run {sweep(resources={'cpu': 2, 'gpu': 0})} 2>&1 || true"
+    done = with_own_mounts(mounts, "taskset", "--cpu-list", allowed, "sh", "-c", run)
+    assert "they have 1 CPU" in done.stdout

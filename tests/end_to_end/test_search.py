@@ -11,7 +11,7 @@ import pytest
 from sklearn.datasets import load_digits
 
 import clsweep
-from tests.end_to_end.test_chaos import TARGETS
+from tests.end_to_end.test_chaos import victims_of
 from tests.helpers import ROOT, command, invoke, kill, mlflow_runs, outcome, started, wait_for
 from tests.search.sweeps import hill_sweep, tried
 
@@ -30,9 +30,9 @@ def run_under_fire(file, targets, chance):
                 wait_for(lambda: driver.poll() is not None or results_saved() > before)  # noqa: B023
                 time.sleep(chance.uniform(0, 0.3))
                 assert driver.poll() is None, Path("driver.log").read_text()
-                if victims := TARGETS[targets[0]](driver):
-                    is_one = targets.pop(0) in ("learner", "shard")
-                    kill([chance.choice(victims)] if is_one else victims)
+                if victims := victims_of(targets[0], driver, chance):
+                    targets.pop(0)
+                    kill(victims)
                     time.sleep(0.2)
                     if any(victim is driver for victim in victims):
                         driver.wait()  # On a busy machine it takes longer to die.
