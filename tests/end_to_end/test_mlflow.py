@@ -27,6 +27,7 @@ from tests.helpers import (
     wait_for,
 )
 from tests.postgres import postgres
+from tests.search.sweeps import hill_sweep
 
 
 def answers(url):
@@ -124,6 +125,19 @@ def test_the_mirror_follows_later_scoring_and_is_rebuilt_from_an_export(orders):
         assert_mirrored("out.zip", f"http://127.0.0.1:{port}")
         ui.send_signal(signal.SIGINT)
         ui.wait(30)
+
+
+@pytest.mark.slow
+def test_a_search_that_has_left_the_sweep_says_so():
+    def state():
+        client, [trial, *_] = mlflow_runs("out")
+        [run] = client.search_runs([trial.info.experiment_id], "tags.search_of != ''")
+        return run.data.tags["state"]
+
+    run_here(hill_sweep(search={"samples": 2}))
+    assert state() == "in the sweep"
+    run_here(sweep())
+    assert state() == "no longer in the sweep"
 
 
 @contextlib.contextmanager

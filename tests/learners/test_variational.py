@@ -135,6 +135,23 @@ def test_the_embedding_is_noisy_only_if_sampled():
         assert torch.equal(one.embed(images), one.embed(images)) == (embedding == "mean")
 
 
+def test_vade_draws_its_embedding_only_after_pretraining():
+    one, images = learner(Vade, pretraining=2, embedding="sampled"), torch.rand(30, 1, 4, 4)
+    is_drawn = []
+    for _ in range(4):
+        one.learn(images)
+        is_drawn.append(not torch.equal(one.embed(images), one.embed(images)))
+    assert is_drawn == [False, False, True, True]
+
+
+def test_small_initial_weights():
+    network = learner(Vade, initial_deviation=0.01).network
+    layers = [one for one in network.modules() if isinstance(one, torch.nn.Linear)]
+    weights = torch.cat([layer.weight.detach().flatten() for layer in layers])
+    assert float(weights.std()) == pytest.approx(0.01, rel=0.1)
+    assert not any(layer.bias.any() for layer in layers)
+
+
 def test_vade_fits_its_mixture_after_pretraining_and_then_lowers_its_rate():
     one = learner(Vade, components=3, pretraining=150, decay_period=2, lr=0.01)
     patterns, labels = (torch.rand(3, 1, 4, 4) < 0.5).float(), torch.arange(30) % 3

@@ -126,9 +126,9 @@ def test_our_own_code_has_its_released_fingerprints():
         "rehearsal": "4d79fc0eef44eb67",
         "gem": "4d79fc0eef44eb67",
         "icarl": "4d79fc0eef44eb67",
-        "vae": "0467344ffd9da311",
-        "sbvae": "0467344ffd9da311",
-        "dirvae": "0467344ffd9da311",
-        "vade": "0467344ffd9da311",
+        "vae": "2a4bde491a4304d1",
+        "sbvae": "2a4bde491a4304d1",
+        "dirvae": "2a4bde491a4304d1",
+        "vade": "2a4bde491a4304d1",
     }
     assert [stage_fingerprint(stage) for stage in STAGES] == ["", ""]

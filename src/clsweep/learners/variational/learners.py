@@ -206,6 +206,12 @@ class Vade(Vae):
         self.adam.state.clear()  # The loss is another from here on.
         self.adam.param_groups[0].update(lr=self.settings.lr, eps=VADE_EPSILON)
 
+    def embed(self, images: Tensor) -> Tensor:
+        """Pre-training teaches no variances, so until it ends a draw would be mostly noise."""
+        if self.fitted_at is None:
+            return self.mixture.centre(self._encode(images))
+        return super().embed(images)
+
     def cluster(self, images: Tensor) -> Tensor | None:
         """The likeliest component at the mean of q(z|x): (N, C, H, W) to (N,)."""
         if self.fitted_at is None:

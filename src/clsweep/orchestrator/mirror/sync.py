@@ -74,8 +74,9 @@ class Mirror:
         in_table = {key for trials in self.trials.values() for key in trials}
         configs = (trial.config for trials in self.trials.values() for trial in trials.values())
         in_table |= {f"config-{config.id}" for config in configs}
+        in_table |= {f"search-{digest(row.label)}" for row in sweep.searched_rows}
         for key, run in self.runs.by_key.items():
-            if "config" in run.tags and key not in in_table:
+            if run.tags.keys() & {"config", "search_of"} and key not in in_table:
                 self.runs.log(run, tags={"state": "no longer in the sweep"})
                 self.runs.set_status(run, "KILLED" if run.status == "RUNNING" else run.status)
 
@@ -183,7 +184,8 @@ class Mirror:
 
     def _search_group(self, row: str) -> Run:
         """The parent of a row's samples."""
-        run = self.runs.ensure(f"search-{digest(row)}", f"{row} (search)", {"search_of": row})
+        tags = {"search_of": row, "state": "in the sweep"}
+        run = self.runs.ensure(f"search-{digest(row)}", f"{row} (search)", tags)
         self.runs.set_status(run, "FINISHED")
         return run
 
