@@ -75,4 +75,4 @@ def main(trials):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        main(int(sys.argv[1]) if len(sys.argv) > 1 else 2000)
+        main(int(sys.argv[1]) if len(sys.argv) > 1 else 20_000)
