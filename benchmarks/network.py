@@ -15,7 +15,6 @@ from pathlib import Path
 from benchmarks import measure
 from clsweep.orchestrator import processes
 from tests.buckets import minio_bucket
-from tests.helpers import ROOT
 from tests.ray_cluster import quiet_environment
 
 HEAD, NODE = "10.78.0.1", "10.78.0.2"
@@ -54,7 +53,7 @@ def main(has_copy):
     with minio_bucket(HEAD) as bucket:
         os.environ.update(bucket.environment | quiet_environment(Path.cwd()))
         os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1", "RAY_TMPDIR": str(Path.cwd())}
-        Path("ray_bootstrap_config.yaml").write_text((ROOT / "cluster.yaml").read_text())
+        Path("ray_bootstrap_config.yaml").write_text((measure.ROOT / "cluster.yaml").read_text())
         quiet = {"stdout": subprocess.DEVNULL, "start_new_session": True}
         head = f"ray start --block --head --node-ip-address={HEAD} --num-cpus=0".split()
         started = [subprocess.Popen([*head, "--include-dashboard=false"], **quiet)]

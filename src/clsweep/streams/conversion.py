@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from clsweep.errors import InputError
-from clsweep.files import Folder, cache_folder
+from clsweep.files import Folder
 from clsweep.randomness import generator
 from clsweep.streams import dataset
 from clsweep.streams.dataset import COLUMN, DESCRIPTION, INDEX, PIXELS, Dataset
@@ -85,7 +85,7 @@ def write(content: Content, scratch: Path, account: Account) -> Dataset:
     arrays |= {COLUMN + name: values for name, values in content.columns.items()}
     np.savez(scratch / INDEX, **arrays)
 
-    target = cache_folder() / "datasets" / content_id
+    target = dataset.cache_path(content_id)
     target.mkdir(parents=True, exist_ok=True)
     for name in (PIXELS, INDEX):
         (scratch / name).replace(target / name)

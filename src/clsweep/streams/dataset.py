@@ -11,6 +11,7 @@ import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
@@ -47,6 +48,11 @@ def hash_content(
         for name, values in sorted(columns.items())
     ]
     return digest([shape, classes, pixels_hash, index_hash, *column_hashes])
+
+
+def cache_path(content_id: str) -> Path:
+    """Of a data set's folder in the cache."""
+    return cache_folder() / "datasets" / content_id
 
 
 def row_hashes(rows: np.ndarray) -> bytes:
@@ -89,7 +95,7 @@ class Dataset:
     @staticmethod
     def cached(content_id: str) -> Dataset | None:
         """None if the cache lacks it, or if its files no longer hash to its id."""
-        path = cache_folder() / "datasets" / content_id
+        path = cache_path(content_id)
         folder = Folder.at(path)
         try:
             stats = [(path / name).stat() for name in (PIXELS, INDEX, DESCRIPTION)]

@@ -4,16 +4,15 @@ No actor holds it, since one would keep an autoscaler from giving the node back.
 """
 
 import shutil
-from pathlib import Path
 
 import numpy as np
 import psutil
 import ray
 from filelock import FileLock
 
-from clsweep.files import Folder, cache_folder
+from clsweep.files import Folder
 from clsweep.orchestrator.cluster.connection import on_node
-from clsweep.streams.dataset import DESCRIPTION, Dataset
+from clsweep.streams.dataset import DESCRIPTION, Dataset, cache_path
 from clsweep.streams.shards import Pending, Reader, Shard
 
 MOST_ROOM = 0.5
@@ -42,15 +41,15 @@ class NodeReader:
 def copy_to_cache(uri: str) -> str | None:
     """Gives the copy's folder, or None if there is no room or it arrived damaged."""
     dataset = Dataset.open(Folder.at(uri))
-    size, place = len(dataset) * dataset.image_bytes, cache_folder() / "datasets" / dataset.id
+    size, place = len(dataset) * dataset.image_bytes, cache_path(dataset.id)
     if size > MOST_ROOM * psutil.virtual_memory().total:
         return None
     place.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{place}.lock"):
-        if (
-            not Dataset.cached(dataset.id)
-            and size < MOST_ROOM * shutil.disk_usage(place.parent).free
-        ):
-            Path(place, DESCRIPTION).unlink(missing_ok=True)
-            dataset.copy_to(Folder.at(place))
+        if Dataset.cached(dataset.id):
+            return str(place)
+        if size >= MOST_ROOM * shutil.disk_usage(place.parent).free:
+            return None
+        (place / DESCRIPTION).unlink(missing_ok=True)
+        dataset.copy_to(Folder.at(place))
         return str(place) if Dataset.cached(dataset.id) else None

@@ -1,7 +1,7 @@
 """Keep Tune from holding on to every trial that has ended.
 
-It keeps each with its configuration and results, about 30 KB, for the `ResultGrid` that we never
-ask for. It has no public way to let one go.
+It keeps each with its configuration and results, for the `ResultGrid` that we never ask for.
+It has no public way to let one go.
 """
 
 from typing import Any

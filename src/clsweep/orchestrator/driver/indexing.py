@@ -1,7 +1,6 @@
 """Keep a bucket's index up to date while a sweep runs."""
 
 import contextlib
-import threading
 from collections import deque
 from collections.abc import Iterator
 
@@ -9,6 +8,7 @@ from clsweep.orchestrator.store import index
 from clsweep.orchestrator.store.folder import SEARCH, SweepFolder
 from clsweep.orchestrator.store.history import TRAININGS
 from clsweep.orchestrator.store.records import FAILURE, RESULT
+from clsweep.orchestrator.store.repeating import repeating
 from clsweep.orchestrator.training.job import Job
 
 INDEX_SECONDS = 30
@@ -33,17 +33,10 @@ class Indexer:
 
     @contextlib.contextmanager
     def following(self) -> Iterator[None]:
-        def follow() -> None:
-            while not done.wait(INDEX_SECONDS):
-                self.update()
-
-        done, thread = threading.Event(), threading.Thread(target=follow, daemon=True)
-        thread.start()
         try:
-            yield
+            with repeating(self.update, INDEX_SECONDS):
+                yield
         finally:
-            done.set()
-            thread.join()
             self.update()
 
     def update(self) -> None:

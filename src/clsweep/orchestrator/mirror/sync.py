@@ -74,7 +74,7 @@ class Mirror:
         in_table = {key for trials in self.trials.values() for key in trials}
         configs = (trial.config for trials in self.trials.values() for trial in trials.values())
         in_table |= {f"config-{config.id}" for config in configs}
-        in_table |= {f"search-{digest(row.label)}" for row in sweep.searched_rows}
+        in_table |= {_search_key(row.label) for row in sweep.searched_rows}
         for key, run in self.runs.by_key.items():
             if run.tags.keys() & {"config", "search_of"} and key not in in_table:
                 self.runs.log(run, tags={"state": "no longer in the sweep"})
@@ -185,7 +185,7 @@ class Mirror:
     def _search_group(self, row: str) -> Run:
         """The parent of a row's samples."""
         tags = {"search_of": row, "state": "in the sweep"}
-        run = self.runs.ensure(f"search-{digest(row)}", f"{row} (search)", tags)
+        run = self.runs.ensure(_search_key(row), f"{row} (search)", tags)
         self.runs.set_status(run, "FINISHED")
         return run
 
@@ -242,6 +242,10 @@ class Mirror:
             metrics = [Metric(name, value, now, step) for name, value in latest.items()]
             self.runs.log(run, metrics, tags={STEP: str(step), STAMP: digest(values)})
             run.metrics = set(latest)
+
+
+def _search_key(row: str) -> str:
+    return f"search-{digest(row)}"
 
 
 def _statistics(seeds: list[dict[str, float]]) -> dict[str, float | None]:

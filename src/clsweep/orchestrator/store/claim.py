@@ -9,7 +9,6 @@ import contextlib
 import json
 import os
 import socket
-import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -21,6 +20,7 @@ import psutil
 from clsweep.errors import InputError
 from clsweep.files import Folder
 from clsweep.orchestrator.store.folder import CLAIM
+from clsweep.orchestrator.store.repeating import repeating
 
 BEAT_SECONDS = 2
 LAPSE_SECONDS = 30
@@ -61,7 +61,7 @@ def refuse_if_claimed(root: Folder, token: str = "") -> None:
 
 @contextlib.contextmanager
 def claimed(root: Folder, activity: Callable[[], dict[str, Any]]) -> Iterator[None]:
-    token, done = uuid.uuid4().hex, threading.Event()
+    token = uuid.uuid4().hex
     me = {
         "token": token,
         "host": this_host(),
@@ -74,23 +74,15 @@ def claimed(root: Folder, activity: Callable[[], dict[str, Any]]) -> Iterator[No
             CLAIM, json.dumps(me | activity() | {"time": time.time()}).encode(), durable=False
         )
 
-    def keep_beating() -> None:
-        while not done.wait(BEAT_SECONDS):
-            with contextlib.suppress(OSError):
-                beat()
-
     refuse_if_claimed(root)
     beat()
     # With no lock to take, of two drivers that start together the later writer goes on.
     time.sleep(0.05 if root.is_local else 0.5)
     refuse_if_claimed(root, token)
-    thread = threading.Thread(target=keep_beating, daemon=True)
-    thread.start()
     try:
-        yield
+        with repeating(beat, BEAT_SECONDS):
+            yield
     finally:
-        done.set()
-        thread.join()
         with contextlib.suppress(OSError, InputError):
             refuse_if_claimed(root, token)
             root.delete(CLAIM)
