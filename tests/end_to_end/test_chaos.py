@@ -51,9 +51,11 @@ PATIENCE = 600
 
 def chaotic_sweep():
     searched = {"learner": SMALL_CURL, "search.space": {"learner.lr": {"uniform": [1e-3, 1e-2]}}}
+    kiera = {"learner": SMALL_KIERA | {"chunk": 200}}
+    sharing_its_training = kiera | {"eval.labels_per_class": 2}
     return sweep(
         stream={"dataset": "digits", "batch_size": 20, "batches_per_task": 20},
-        variants={"curl": searched, "kiera": {"learner": SMALL_KIERA | {"chunk": 200}}},
+        variants={"curl": searched, "kiera": kiera, "few labels": sharing_its_training},
         search={"metric": "task_accuracy", "samples": 3, "seeds": 2},
         eval={"labels_per_class": 5, "metrics": [f"{OWN_METRICS}:sensitivity"]},
         run={"checkpoint_seconds": 0, "retries": 20, "keep": "tasks"},
@@ -84,15 +86,10 @@ class Chaos:
                 while self.targets and not is_ended and self._gets_further(driver):
                     time.sleep(self.chance.uniform(0, 0.2))
                     is_ended = self._hit(driver, arguments[0])
-                    earlier, saved = saved, self._saved_positions()
-                    assert all(saved.get(key, at) >= at for key, at in earlier.items())
+                    earlier, saved = saved, {one["id"]: one["position"] for one in status()}
+                    assert all(saved[key] >= at for key, at in earlier.items())
                 code = driver.wait(PATIENCE)
             assert code == 0 or is_ended, Path("driver.log").read_text()
-
-    def _saved_positions(self):
-        """A running trial's position is the one that it has reached, and so is left out."""
-        idle = [one for one in status() if one["state"] != "running"]
-        return {one["training"]: one["position"] for one in idle}
 
     def _gets_further(self, driver):
         before = records()
