@@ -34,7 +34,8 @@ def bare(overrides):
     def steps():
         for position in range(len(stream)):
             if position in stream.starts:
-                learner.begin_task(stream.tasks[0].batches, stream.tasks[0].images)
+                task = stream.tasks[stream.task_at(position)]
+                learner.begin_task(task.batches, task.images)
             batch = images[stream.rows(position)] / 255
             learner.learn(batch)
             yield batch

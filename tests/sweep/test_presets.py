@@ -2,8 +2,12 @@
 
 import numpy as np
 import pytest
+import torch
 
 import clsweep
+from clsweep.learners.curl.learner import Curl
+from clsweep.learners.curl.replay import Replay
+from clsweep.orchestrator.plugins.learners import learner_settings
 from clsweep.orchestrator.sweep import expand
 from clsweep.orchestrator.sweep.overrides import preset_names
 from clsweep.streams.sources import arrays, builtin
@@ -23,8 +27,8 @@ SHORTER = {
 def stand_ins(monkeypatch, tmp_path, no_mirror):
     shapes = dict.fromkeys(("mnist", "fashion-mnist", "omniglot"), (28, 28))
     for name, shape in (shapes | dict.fromkeys(("cifar10", "cifar100"), (32, 32, 3))).items():
-        classes = 10 if name == "mnist" else 5
-        images, labels = random_images(30 * classes, shape, classes)
+        classes = {"mnist": 10, "omniglot": 50}.get(name, 5)
+        images, labels = random_images(min(300, 30 * classes), shape, classes)
         np.savez(tmp_path / f"{name}.npz", x=images, y=labels)
         monkeypatch.setitem(
             builtin.BUILTIN,
@@ -44,6 +48,7 @@ def test_a_preset_runs(name):
             "eval": config.eval | {"metrics": config.columns.named},
         }
     overrides = {"stream.batches_per_task": 3, "stream.batch_size": 16, "eval.labels_per_class": 2}
+    overrides |= {"stream.first_tasks": 5} if "omniglot" in name else {}
     assert clsweep.run(
         {"seeds": 1, "variants": variants}, overrides, out="out", in_process=True
     ).finished
@@ -51,6 +56,22 @@ def test_a_preset_runs(name):
     assert {
         metric for config in expand.load(name).configs for metric in config.published
     } <= metrics
+
+
+@pytest.mark.parametrize("name", [name for name in preset_names() if name.startswith("curl")])
+def test_each_task_has_the_papers_updates_under_fixed_replay(name):
+    for config in expand.load(name, with_data=False).configs:
+        if config.learner.get("replay") != "fixed":
+            continue
+        settings = learner_settings(Curl, config.learner)
+        replay, updates = Replay(settings, 0, torch.device("cpu"), "float32", False), []
+        for batches in config.stream["batches_per_task"]:
+            replay.begin_task(batches)
+            updates.append(batches)
+            for _ in range(batches):
+                replay.snapshots += replay.count_batch()
+                updates[-1] += replay.snapshots > 0
+        assert updates == pytest.approx([100_000 / len(updates)] * len(updates), abs=1)
 
 
 def test_a_printed_preset_is_the_same_sweep(tmp_path):

@@ -3,7 +3,7 @@ stream: {dataset: mnist, scenario: split, classes_per_task: 2}
 eval: {per_task: 0, skip: knn_error}
 variants:
   curl:
-    stream: {batch_size: 100, batches_per_task: 10000}
+    stream: {batch_size: 100, batches_per_task: [20000, 10000, 10000, 10000, 10000]}
     learner: {name: curl, supervised: true, encoder: [400, 400], decoder: [400, 400], binarise: all}
     eval: {per_task: 1, skip: []}
     published: {task_accuracy: [92.59, 0.66], task_aware_accuracy: [99.10, 0.06]}

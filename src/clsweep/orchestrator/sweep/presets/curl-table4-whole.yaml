@@ -13,7 +13,10 @@ variants:
     eval.per_task: 10
     published: {knn_error_3: [4.40, 0.34], knn_error_5: [4.22, 0.28], knn_error_10: [4.23, 0.30]}
   curl-sequential:
-    stream: {scenario: split, classes_per_task: 1, batches_per_task: 5000}
+    stream:
+      scenario: split
+      classes_per_task: 1
+      batches_per_task: [10000, 5000, 5000, 5000, 5000, 5000, 5000, 5000, 5000, 5000]
     learner: *curl
     published: {knn_error_3: [4.58, 0.26], knn_error_5: [4.35, 0.32], knn_error_10: [4.50, 0.34]}
   vae:
