@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -14,6 +15,7 @@ from ruamel.yaml import YAML
 
 import clsweep
 from clsweep.errors import InputError
+from clsweep.orchestrator.driver.executors import TUNE_ENVIRONMENT
 from tests.helpers import (
     ROOT,
     SMALL_CURL,
@@ -170,6 +172,57 @@ def test_gpus_are_refused_waited_for_shared_and_doubled(orders, monkeypatch):
         for trial in status()
     ]
     assert shares == [[0.25], [0.25], [0.25], [0.25, 0.5]]
+
+
+@pytest.mark.slow
+def test_auto_leaves_a_joined_clusters_gpus_alone_if_torch_cannot_use_them(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "99")
+    with joined(monkeypatch) as cluster:
+        cluster.add(cpus=1, gpus=1)
+        assert clsweep.run(sweep(seeds=1), out="out", address=cluster.address).finished
+    [attempt] = Path("out").glob("trainings/*/*/attempt.json")
+    assert json.loads(attempt.read_text())["gpu"] == 0
+
+
+FORGETTING = """
+import gc, sys, ray
+from ray import tune
+from ray.tune.experiment import Trial
+from clsweep.orchestrator.cluster.forgetting import ForgetfulScheduler
+
+class Idle(tune.Trainable):
+    step = lambda self: {"done": True}
+    reset_config = lambda self, config: True
+
+class Count(tune.Callback):
+    ended = 0
+    def on_trial_complete(self, **_):
+        self.ended += 1
+        if self.ended == 40:
+            gc.collect()
+            print("held", sum(type(one) is Trial for one in gc.get_objects()))
+
+ray.init(sys.argv[1])
+config = tune.TuneConfig(
+    scheduler=ForgetfulScheduler(), num_samples=41, reuse_actors=True, max_concurrent_trials=2
+)
+unsaved = tune.CheckpointConfig(checkpoint_at_end=False)
+run = tune.RunConfig(storage_path=sys.argv[2], callbacks=[Count()], checkpoint_config=unsaved)
+tune.Tuner(Idle, tune_config=config, run_config=run).fit()
+"""
+
+
+@pytest.mark.slow
+def test_tune_lets_go_of_the_trials_that_have_ended(monkeypatch):
+    """It rests on Tune's private fields."""
+    with joined(monkeypatch) as cluster:
+        cluster.add(cpus=1)
+        program = [sys.executable, "-c", FORGETTING, cluster.address, Path.cwd()]
+        done = subprocess.run(
+            program, env=os.environ | TUNE_ENVIRONMENT, capture_output=True, text=True, timeout=120
+        )
+    held = re.search(r"held (\d+)", done.stdout)
+    assert held and int(held[1]) <= 10, done.stdout + done.stderr
 
 
 def test_a_folder_that_the_nodes_cannot_see_is_refused(monkeypatch):

@@ -77,7 +77,26 @@ def capacity(address: str | None) -> Capacity:
     config = ray.get(on_node(head["NodeID"], autoscaling.configuration), timeout=PROBE_SECONDS)
     possible = list(map(_size, autoscaling.possible_nodes(config or {})))
     # The autoscaler fills in a node type's resources from its cloud where the file gives none.
-    return Capacity(present, possible, config is None or any(not cpus for cpus, _ in possible))
+    is_open_ended = config is None or any(not cpus for cpus, _ in possible)
+    return Capacity(present, possible, is_open_ended, _has_usable_gpus(nodes))
+
+
+def _has_usable_gpus(nodes: list[dict[str, Any]]) -> bool:
+    """The first node with GPUs answers for all. With no answer, they count as usable."""
+    for node in nodes:
+        if node["Resources"].get("GPU"):
+            with contextlib.suppress(ray.exceptions.RayError):
+                # A worker that has seen all the GPUs could not later be held to one of them.
+                answer = on_node(node["NodeID"], _can_use_a_gpu, max_calls=1)
+                return ray.get(answer, timeout=PROBE_SECONDS)
+            break
+    return True
+
+
+def _can_use_a_gpu() -> bool:
+    from clsweep.orchestrator.training.runtime import can_use_a_gpu  # Only the node needs torch.
+
+    return can_use_a_gpu()
 
 
 def check_folder_is_shared(uri: str) -> None:
@@ -127,9 +146,9 @@ def _size(resources: dict[str, float]) -> tuple[float, float]:
     return resources.get("CPU", 0), resources.get("GPU", 0)
 
 
-def on_node(node_id: str, function: Any, *arguments: Any) -> Any:
+def on_node(node_id: str, function: Any, *arguments: Any, **options: Any) -> Any:
     there = NodeAffinitySchedulingStrategy(node_id, soft=False)
-    return ray.remote(function).options(num_cpus=0, scheduling_strategy=there).remote(*arguments)
+    return ray.remote(num_cpus=0, scheduling_strategy=there, **options)(function).remote(*arguments)
 
 
 def _sees(uri: str) -> bool:

@@ -28,7 +28,8 @@ class Sizes:
         asked = [config.resources | self._plan.resources for config in configs]
         shares = [one["gpu"] for one in asked]
         gpu = max((share for share in shares if share != "auto"), default=0)
-        if not gpu and "auto" in shares and any(gpus for _, gpus in self._nodes):
+        has_gpus = self._capacity.has_usable_gpus and any(gpus for _, gpus in self._nodes)
+        if not gpu and "auto" in shares and has_gpus:
             gpu = AUTO_GPU
         return max(one["cpu"] for one in asked), float(gpu)
 

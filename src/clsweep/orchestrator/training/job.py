@@ -132,6 +132,8 @@ class Capacity:
     possible: list[tuple[float, float]] = field(default_factory=list)
     open_ended: bool = False
     """There may be an autoscaler whose node types cannot be seen."""
+    has_usable_gpus: bool = True
+    """False if the GPUs that are there have been looked at, and torch can use none of them."""
 
     def slots(self, cpu: float, gpu: float, only_present: bool = False) -> int:
         """How many such jobs fit at once."""

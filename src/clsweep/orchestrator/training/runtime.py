@@ -32,7 +32,7 @@ def configured(threads: int, gpu: float, is_isolated: bool = True) -> Iterator[t
         undo.enter_context(isolated() if is_isolated else restored_globals(torch.device("cpu")))
         torch.set_num_threads(threads)
         undo.enter_context(_thread_pools().limit(limits=threads, user_api="blas"))
-        if gpu and torch.cuda.is_available():
+        if gpu and can_use_a_gpu():
             yield undo.enter_context(_cuda(gpu))
         else:
             yield torch.device("cpu")
