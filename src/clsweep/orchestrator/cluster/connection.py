@@ -21,7 +21,8 @@ from clsweep.orchestrator.store.folder import MANIFEST
 from clsweep.orchestrator.training.job import Capacity, Job
 
 PROBE_SECONDS = 120
-RESCUE_SECONDS = 15
+RESCUE_SECONDS = 120
+"""A busy node can take a minute to start the task that uploads a log."""
 
 
 def connect(address: str | None, scratch: Path) -> None:

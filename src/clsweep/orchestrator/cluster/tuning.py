@@ -5,8 +5,10 @@ Ray. So are ids, checkpoints and retries: `Tuner.restore` cannot change a grid a
 checkpoints, and Tune counts a lost node and an exception as the same failure.
 """
 
+import threading
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,9 @@ from clsweep.orchestrator.cluster.forgetting import ForgetfulScheduler
 from clsweep.orchestrator.cluster.learners import LearnerActor
 from clsweep.orchestrator.store.status import TrialState
 from clsweep.orchestrator.training.job import Job, Progress, death
+
+_SENDING = threading.Lock()
+"""No attribute, since Tune pickles its searcher and callbacks."""
 
 
 class SweepSearcher(tune.search.Searcher):
@@ -64,8 +69,20 @@ class _Workers(tune.Callback):
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
         error = Path(trial.error_file).read_text() if trial.error_file else ""
-        rescue_log(trial.config["job"], self._nodes.pop(trial.trial_id, None))
-        self._send(death(trial.config["job"].work.id, _cause(error)))
+        loss = trial.config["job"], self._nodes.pop(trial.trial_id, None), _cause(error)
+        threading.Thread(target=self._report_death, args=loss, daemon=True).start()
+
+    def _report_death(self, job: Job, node: str | None, cause: str) -> None:
+        """The driver reads the log for a better cause. Tune goes on while that is fetched."""
+        try:
+            rescue_log(job, node)
+        finally:
+            self._send(death(job.work.id, cause))
+
+
+def _one_at_a_time(send: Callable[[Progress], None], progress: Progress) -> None:
+    with _SENDING:
+        send(progress)
 
 
 def _cause(text: str) -> str:
@@ -85,6 +102,7 @@ def tune_for_ever(
     jobs: deque[Job], reading: dict[str, Any], send: Callable[[Progress], None], scratch: Path
 ) -> None:
     """The driver knows when the sweep is over, and then ends this process."""
+    send = partial(_one_at_a_time, send)
     tune.Tuner(
         tune.with_resources(LearnerActor, _resources),
         tune_config=tune.TuneConfig(

@@ -11,13 +11,14 @@ from clsweep.orchestrator.cluster.jobs import RayJob
 from clsweep.orchestrator.driver.notices import notices
 from clsweep.orchestrator.driver.plan import Plan
 from clsweep.orchestrator.driver.view import say
-from clsweep.orchestrator.store.claim import claimed, live_claim
+from clsweep.orchestrator.store.claim import claimed, live_claim, refuse_if_claimed
 
 START_SECONDS = 120
 
 
 def stage(plan: Plan) -> list[str]:
     """Fill the folder, and give the command that runs it on a cluster's head."""
+    refuse_if_claimed(plan.folder.root)
     plan.refuse_changed_code()
     for notice in notices(plan):
         say(notice)
@@ -40,9 +41,8 @@ def submit(plan: Plan, address: str) -> str:
             if job.has_succeeded():
                 break
             raise InputError(
-                f"The job {job_id} failed:\n{job.last_output()}\n"
-                f"The cluster needs clsweep installed, and must see {plan.folder} (use s3:// "
-                "or a shared disk)."
+                f"The job {job_id} failed. The cluster needs clsweep installed, and must see "
+                f"{plan.folder} (use s3:// or a shared disk). It said:\n{job.last_output()}"
             )
         time.sleep(0.5)
     say(

@@ -111,7 +111,7 @@ class View:
             elif not self._live:
                 self.say(f"[{self._done}/{self.total}] {trial.name} finished")
         if progress.state == TrialState.INTERRUPTED and progress.error and not progress.notes:
-            self._say_once(progress.error, f"{work.name} was cut short, and is tried again.")
+            self._say_once(work.id, f"{work.name} was cut short, and is tried again.")
 
     def _say_once(self, key: str, text: str) -> None:
         if key not in self._said:

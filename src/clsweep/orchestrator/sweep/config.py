@@ -49,7 +49,7 @@ class RunSettings(Settings):
     stall_seconds: float = Field(600, gt=0)
     """`status` flags a trial that has finished no batch for this long."""
     hang_seconds: float = Field(10_800, ge=1, le=1e8)
-    """After this long it is ended and tried again. A batch's time includes scoring after it."""
+    """After this long it is ended and tried again. Start-up and scoring count as a batch's time."""
     experiment: str | None = Field(None, min_length=1, max_length=200)
     """Its name in MLflow. Unset: the sweep's."""
 
