@@ -152,11 +152,11 @@ def test_gpus_are_refused_waited_for_shared_and_doubled(orders, monkeypatch):
 
         shutil.copy(ROOT / "cluster.yaml", cluster.home / "ray_bootstrap_config.yaml")
         orders.give("*", 1, "wait")
-        orders.give(3, 5, "needs 0.5")
+        orders.give(3, 5, "needs 0.4")
         with started("run", "sweep.yaml", "--out", "out", "--address", cluster.address) as driver:
             wait_for(
                 lambda: (
-                    "Waiting for the autoscaler to add a node with 1 CPU and 0.25 GPU"
+                    "Waiting for the autoscaler to add a node with 1 CPU and 0.2 GPU"
                     in Path("driver.log").read_text()
                 )
             )
@@ -171,7 +171,7 @@ def test_gpus_are_refused_waited_for_shared_and_doubled(orders, monkeypatch):
         ]
         for trial in status()
     ]
-    assert shares == [[0.25], [0.25], [0.25], [0.25, 0.5]]
+    assert shares == [[0.2], [0.2], [0.2], [0.2, 0.4]]
 
 
 @pytest.mark.slow

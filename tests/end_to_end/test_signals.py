@@ -57,7 +57,7 @@ def test_a_stop_is_heeded_during_a_storage_fault(monkeypatch):
     plan.stage_data(for_cluster=False)
     schedule, tries = Schedule(plan), []
     schedule.begin(Capacity([(1, 0)]))
-    [job] = schedule.take()
+    [[job]] = schedule.take()
 
     def fault(history):
         tries.append(history)

@@ -3,6 +3,7 @@ import gc
 import pytest
 import torch
 
+from clsweep.learners import fused
 from clsweep.learners.curl.learner import Curl
 from clsweep.learners.curl.settings import CurlSettings
 from clsweep.learners.devices import cuda_arithmetic
@@ -19,7 +20,11 @@ def images(count):
     return torch.rand(count, *SHAPE, generator=torch.Generator().manual_seed(0))
 
 
-def test_graphs_give_the_bits_of_plain_launches(monkeypatch):
+@pytest.mark.parametrize("has_triton", [True, False])
+def test_graphs_give_the_bits_of_plain_launches(has_triton, monkeypatch):
+    if not has_triton:
+        monkeypatch.setattr(fused, "is_available", lambda device: False)
+
     def weights():
         learner = Curl(CurlSettings(components=5, replay="none"), SHAPE, 0, CUDA)
         for batch in images(500).cuda().split(100):
@@ -28,7 +33,7 @@ def test_graphs_give_the_bits_of_plain_launches(monkeypatch):
 
     replayed = weights()
     monkeypatch.setattr(Graphs, "run", lambda self, step, *inputs: step(*inputs))
-    with cuda_arithmetic("tf32"):
+    with cuda_arithmetic("bfloat16" if has_triton else "tf32"):
         launched = weights()
     assert all(torch.equal(replayed[name], launched[name]) for name in replayed)
 

@@ -49,7 +49,7 @@ def kiera(**settings):
     ],
 )
 def test_extractors_have_their_sizes_and_give_images_back(kind, shape, features):
-    network, images = networks.build(kind, shape, compiled=False), rand(3, *shape)
+    network, images = networks.build(kind, shape, torch.device("cpu"), exact=True), rand(3, *shape)
     weights = network.initial_weights(seeded())
     encoded = network.encode(weights, images)
     assert encoded.shape == (3, features) == (3, network.features)
@@ -59,7 +59,8 @@ def test_extractors_have_their_sizes_and_give_images_back(kind, shape, features)
 @pytest.mark.parametrize(("count", "shape"), [(16, (1, 28, 28)), (5, (3, 9, 14)), (37, (1, 4, 4))])
 def test_the_compiled_convolutions_are_torchs(count, shape):
     def results(compiled):
-        network, images = networks.build("pooling", shape, compiled), rand(count, *shape)
+        network = networks.build("pooling", shape, torch.device("cpu"), exact=not compiled)
+        images = rand(count, *shape)
         w = {
             name: weight.requires_grad_()
             for name, weight in network.initial_weights(seeded()).items()

@@ -47,6 +47,12 @@ class Learner(ABC):
     """Attributes that need no saving: those that never change, and caches."""
     state_version: ClassVar[int] = 1
     """Raise it when `load_state_dict` can no longer take what earlier code saved."""
+    packable: ClassVar[bool] = False
+    """Whether trials may share a process on a GPU. Only our own learners say so.
+
+    Such a one draws nothing from the global generators, prints nothing, changes no global, and
+    waits for the GPU with `devices.to_host`.
+    """
     precision = "float32"
     """Recorded with each attempt. Reports flag a row whose seeds differ in it."""
 

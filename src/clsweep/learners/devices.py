@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from clsweep.learners.turns import wait_for
+
 
 def choose_precision(device: torch.device, exact: bool) -> str:
     """The format of the large matrix products: float32 if `exact`, else the device's fastest."""
@@ -44,7 +46,8 @@ def cuda_arithmetic(precision: str) -> Iterator[None]:
 def to_host(tensor: Tensor) -> Callable[[], np.ndarray]:
     """Start a copy to the CPU, and return a function that waits for it.
 
-    Unlike `tensor.cpu()` called later, that does not wait for work queued in the meantime.
+    Unlike `tensor.cpu()` called later, that does not wait for work queued in the meantime, and
+    it lets the other trials of a pack go on.
     """
     if not tensor.is_cuda:
         return tensor.numpy
@@ -52,7 +55,7 @@ def to_host(tensor: Tensor) -> Callable[[], np.ndarray]:
     done.record()
 
     def wait() -> np.ndarray:
-        done.synchronize()
+        wait_for(done)
         return copy.numpy()
 
     return wait

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,14 +15,14 @@ class _Captured(NamedTuple):
     """A CUDA graph, with the tensors that it reads and writes at every launch."""
 
     graph: torch.cuda.CUDAGraph
-    inputs: list[Tensor]
+    inputs: list[Any]
     result: Tensor
 
 
 class Graphs:
     """Runs training steps: directly on a CPU, and on CUDA as one graph launch each.
 
-    - A step is captured once for each name and each set of input shapes.
+    - A step is captured once for each name, shapes of its tensors, and values of its other inputs.
     - It must not bring a tensor's value to the CPU, as `item` or an `if` does.
     - It may change only the tensors that `state` yields, and only in place.
     - Its result is overwritten when the same step runs again.
@@ -32,20 +32,22 @@ class Graphs:
         self._state, self._precision = state, precision
         self._captured: dict[Hashable, _Captured] = {}
 
-    def run(self, step: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
-        """`step(*inputs)`."""
+    def run(self, step: Callable[..., Tensor], *inputs: Any) -> Tensor:
+        """`step(*inputs)`. The first input is a tensor."""
         if not inputs[0].is_cuda:
             return step(*inputs)
-        key = (step.__name__, *(tensor.shape for tensor in inputs))
+        key = (step.__name__, *[one.shape if isinstance(one, Tensor) else one for one in inputs])
         if key not in self._captured:
-            self._captured[key] = self._capture(step, [tensor.clone() for tensor in inputs])
+            copies = [one.clone() if isinstance(one, Tensor) else one for one in inputs]
+            self._captured[key] = self._capture(step, copies)
         captured = self._captured[key]
-        for static, tensor in zip(captured.inputs, inputs, strict=True):
-            static.copy_(tensor)
+        for static, given in zip(captured.inputs, inputs, strict=True):
+            if isinstance(static, Tensor):
+                static.copy_(given)
         captured.graph.replay()
         return captured.result
 
-    def _capture(self, step: Callable[..., Tensor], inputs: list[Tensor]) -> _Captured:
+    def _capture(self, step: Callable[..., Tensor], inputs: list[Any]) -> _Captured:
         graph, main = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
         side = _capture_stream(inputs[0].device)
         side.wait_stream(main)

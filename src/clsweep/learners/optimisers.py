@@ -36,6 +36,7 @@ class Optimiser(ABC):
         self._kernel_arrays = {
             name: [_flat_view(group[name]) for group in (self.working, weights, *moments)]
             for name in bfloat16
+            if not weights[name].is_cuda
         }
 
     def minimise(self, loss: Tensor, names: Sequence[str] | None = None) -> None:
@@ -59,6 +60,7 @@ class Optimiser(ABC):
         """All that a step changes."""
         for group in (self.weights, *self.moments):
             yield from group.values()
+        yield from (one.detach() for one in self.working.values() if one.dtype == torch.bfloat16)
 
     @abstractmethod
     def _step_float32(self, *lists: list[Tensor]) -> None:
@@ -88,15 +90,15 @@ class Adam(Optimiser):
         super().__init__(weights, moments or [zeros_like(weights), zeros_like(weights)], bfloat16)
         self.lr = lr
         # A tensor on the weights' device, so that a CUDA graph can advance it.
-        self._steps = next(iter(weights.values())).new_tensor(steps)
+        self.steps = next(iter(weights.values())).new_tensor(steps)
 
     def step(self, gradients: Weights) -> None:
-        self._steps += 1
+        self.steps += 1
         super().step(gradients)
 
     def tensors(self) -> Iterator[Tensor]:
         yield from super().tensors()
-        yield self._steps
+        yield self.steps
 
     def _step_float32(self, *lists: Any) -> None:
         weights, gradients, means, squares = lists
@@ -106,7 +108,7 @@ class Adam(Optimiser):
             means,
             squares,
             max_exp_avg_sqs=[],
-            state_steps=[self._steps] * len(weights),
+            state_steps=[self.steps] * len(weights),
             lr=self.lr,
             beta1=self.BETAS[0],
             beta2=self.BETAS[1],
@@ -117,7 +119,7 @@ class Adam(Optimiser):
         )
 
     def _step_bfloat16(self, *arrays: np.ndarray) -> None:
-        correction1, correction2 = (1 - beta ** self._steps.item() for beta in self.BETAS)
+        correction1, correction2 = (1 - beta ** self.steps.item() for beta in self.BETAS)
         scale = math.sqrt(correction2)
         adam_step(*arrays, *self.BETAS, self.lr * scale / correction1, self.EPSILON * scale)
 

@@ -50,7 +50,7 @@ class PoorImages:
             return ()
         poor = np.flatnonzero(elbo < threshold)
         if len(poor):
-            self.images.append(x[torch.from_numpy(poor)])
+            self.images.append(x[torch.from_numpy(poor).to(x.device, non_blocking=True)])
         if len(self) < self.settings.expansion_buffer:
             return ()
         images = torch.cat(self.images)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from clsweep.learners import fused
 from clsweep.learners.base import Learner, Shape, State
 from clsweep.learners.curl import model, sparse
 from clsweep.learners.curl.expansion import PoorImages
@@ -17,6 +18,7 @@ from clsweep.learners.devices import choose_precision, to_host
 from clsweep.learners.graphs import Graphs
 from clsweep.learners.optimisers import Adam, Weights, copy_to
 from clsweep.learners.standardising import Standardiser
+from clsweep.randomness import derive
 
 SAMPLES_SHOWN = 8
 """Rows in the report's picture."""
@@ -39,10 +41,12 @@ class Curl(Learner):
 
     Settings = CurlSettings
     settings: CurlSettings
+    packable = True
 
     def __init__(self, settings: CurlSettings, shape: Shape, seed: int, device: torch.device):
         super().__init__(settings, shape, seed, device)
-        self.precision = choose_precision(device, settings.exact)
+        self.is_fused = not settings.exact and fused.is_available(device)
+        self.precision = "bfloat16" if self.is_fused else choose_precision(device, settings.exact)
         self.binarised = settings.binarised(shape)
         self.gaussian = settings.is_gaussian(shape)
         self.standardiser = Standardiser(1 / settings.deviation)
@@ -63,7 +67,12 @@ class Curl(Learner):
         bfloat16 = []
         if self.precision == "bfloat16":  # Only the large layers gain from it.
             bfloat16 = [name for name in weights if name.startswith(("encoder", "decoder", "z."))]
-        self.adam = Adam(weights, self.settings.lr, bfloat16, moments, self.updates)
+        optimiser = Adam
+        if self.is_fused:
+            from clsweep.learners.fused.adam import FusedAdam
+
+            optimiser = FusedAdam
+        self.adam = optimiser(weights, self.settings.lr, bfloat16, moments, self.updates)
         self.graphs = Graphs(self.adam.tensors, self.precision)
 
     @property
@@ -94,7 +103,8 @@ class Curl(Learner):
         elbos = []
         for rows in self._minibatches(len(x)):
             elbos.append(self._learn_minibatch(x[rows], None if y is None else y[rows]))
-        use = self.usage - np.pad(usage_before, (0, self.components - len(usage_before)))
+        use = self.usage.copy()
+        use[: len(usage_before)] -= usage_before
         shares = {f"use/{k}": share for k, share in enumerate((use / use.sum()).tolist())}
         return {"elbo": sum(elbos) / len(elbos)} | shares
 
@@ -130,24 +140,34 @@ class Curl(Learner):
 
         Returns (N, 1 + K), as does each step below: an image's ELBO, then its q(y|x).
         """
-        random = self.generator("noise", self.updates, device=self.device)
-        self.updates += 1
-
-        def noise(*shape: int) -> Tensor:
-            return torch.randn(*shape, self.settings.latent, generator=random, device=self.device)
-
-        if y is not None:
-            step = self._heads_step if heads_only else self._constrained_step
-            return self.graphs.run(step, x, y, noise(len(x)))
-        if self.settings.exact or x.is_cuda or self.components <= sparse.DECODES:
-            return self.graphs.run(self._dense_step, x, noise(len(x), self.components))
+        update, self.updates = self.updates, self.updates + 1
+        if self.is_fused:
+            return self.graphs.run(self._step, x, y, None, heads_only)
+        random = self.generator("noise", update, device=self.device)
+        if y is not None or self.settings.exact or x.is_cuda or self.components <= sparse.DECODES:
+            noise = torch.randn(self._noise_shape(x, y), generator=random, device=self.device)
+            return self.graphs.run(self._step, x, y, noise, heads_only)
         offset = torch.rand((), generator=random).item()
-        return self._sparse_step(x, noise(sparse.DECODES * len(x)), offset)
+        noise = torch.randn(sparse.DECODES * len(x), self.settings.latent, generator=random)
+        return self._sparse_step(x, noise, offset)
 
-    def _dense_step(self, x: Tensor, noise: Tensor) -> Tensor:
-        """Equation 3, decoding every component. `noise` is (N, K, Z)."""
-        elbo, q = model.elbo(self.adam.working, x, noise, self.gaussian)
-        self.adam.minimise(-elbo.mean())
+    def _noise_shape(self, x: Tensor, y: Tensor | None) -> tuple[int, ...]:
+        """(N, K, Z) for equation 3, and (N, Z) for equation 4."""
+        if y is None:
+            return len(x), self.components, self.settings.latent
+        return len(x), self.settings.latent
+
+    def _step(self, x: Tensor, y: Tensor | None, noise: Tensor | None, heads_only: bool) -> Tensor:
+        """Equation 3 with every component decoded, or equation 4. Without `noise`, it draws it."""
+        if noise is None:
+            from clsweep.learners.fused.variational import normal
+
+            noise = normal(self._noise_shape(x, y), derive(self.seed, "noise"), self.adam.steps)
+        if y is None:
+            elbo, q = model.elbo(self.adam.working, x, noise, self.gaussian)
+        else:
+            elbo, q = model.constrained_elbo(self.adam.working, x, y, noise, self.gaussian)
+        self.adam.minimise(-elbo.mean(), model.HEADS if heads_only else None)
         return _join(elbo, q)
 
     def _sparse_step(self, x: Tensor, noise: Tensor, offset: float) -> Tensor:
@@ -157,18 +177,6 @@ class Curl(Learner):
         )
         self.adam.minimise(-estimate.mean())
         return _join(certain_part, q)
-
-    def _constrained_step(
-        self, x: Tensor, y: Tensor, noise: Tensor, names: Sequence[str] | None = None
-    ) -> Tensor:
-        """Equation 4, moving the named weights or else all. `noise` is (N, Z)."""
-        elbo, q = model.constrained_elbo(self.adam.working, x, y, noise, self.gaussian)
-        self.adam.minimise(-elbo.mean(), names)
-        return _join(elbo, q)
-
-    def _heads_step(self, x: Tensor, y: Tensor, noise: Tensor) -> Tensor:
-        """A method of its own, since `Graphs` tells steps apart by their names."""
-        return self._constrained_step(x, y, noise, model.HEADS)
 
     # Growing
 

@@ -5,6 +5,8 @@
 - z is its latent vector, of Z numbers.
 - p(x|z) is Bernoulli. With `gaussian` it is a unit Gaussian, for which the learner has scaled x.
 - Any other Gaussian is a row of 2Z numbers: the means, then the variances before their softplus.
+
+On a GPU, kernels of `fused` stand in for the layers and for the element-wise parts of the ELBO.
 """
 
 import math
@@ -15,6 +17,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from clsweep.learners import fused
 from clsweep.learners.curl.settings import CurlSettings
 from clsweep.learners.optimisers import Weights
 
@@ -56,16 +59,30 @@ def _normal(shape: tuple[int, ...], fan_in: int, random: torch.Generator) -> Ten
     return torch.nn.init.trunc_normal_(torch.empty(shape), generator=random) / math.sqrt(fan_in)
 
 
-def _mlp(w: Weights, network: str, rows: Tensor) -> Tensor:
-    """The encoder or the decoder, with a ReLU between layers: (N, inputs) to (N, outputs)."""
-    rows = rows.to(w[f"{network}.0.weight"].dtype)
-    depth = 0
-    while f"{network}.{depth}.weight" in w:
-        if depth > 0:
-            rows = rows.relu_()
-        rows = F.linear(rows, w[f"{network}.{depth}.weight"], w[f"{network}.{depth}.bias"])
-        depth += 1
+def _is_fused(w: Weights) -> bool:
+    return fused.serves(w["decoder.0.weight"])
+
+
+def _layers(w: Weights, rows: Tensor, parameters: list[Tensor]) -> Tensor:
+    """Linear layers with a ReLU between them, from each one's weight and bias in turn."""
+    rows = rows.to(parameters[0].dtype)
+    if _is_fused(w):
+        from clsweep.learners.fused.perceptron import Perceptron
+
+        return Perceptron.apply(rows, *parameters)
+    rows = F.linear(rows, *parameters[:2])
+    for weight, bias in zip(parameters[2::2], parameters[3::2], strict=True):
+        rows = F.linear(rows.relu_(), weight, bias)
     return rows
+
+
+def _mlp(w: Weights, network: str, rows: Tensor) -> Tensor:
+    """The encoder or the decoder: (N, inputs) to (N, outputs)."""
+    parameters, depth = [], 0
+    while f"{network}.{depth}.weight" in w:
+        parameters += [w[f"{network}.{depth}.weight"], w[f"{network}.{depth}.bias"]]
+        depth += 1
+    return _layers(w, rows, parameters)
 
 
 def encode(w: Weights, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -78,7 +95,7 @@ def encode(w: Weights, x: Tensor) -> tuple[Tensor, Tensor]:
 def infer(w: Weights, x: Tensor) -> tuple[Tensor, Tensor]:
     """(N, P) to log q(y|x) as (N, K), and the Gaussians q(z|x, y) as (N, K, 2Z)."""
     log_q, hidden = encode(w, x)
-    heads = F.linear(hidden, w["z.weight"].flatten(0, 1), w["z.bias"].flatten())
+    heads = _layers(w, hidden, [w["z.weight"].flatten(0, 1), w["z.bias"].flatten()])
     return log_q, heads.unflatten(1, w["z.bias"].shape)
 
 
@@ -133,6 +150,16 @@ class _Bernoulli(torch.autograd.Function):
         return ctx.saved_tensors[0] * gradients[0].unsqueeze(-1), None
 
 
+def _draw(posterior: Tensor, prior: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """z (..., Z) from the posterior, and the posterior's KL from the prior, (...)."""
+    mean, variance = mean_and_variance(posterior.to(prior.dtype))
+    prior_mean, prior_variance = mean_and_variance(prior)
+    ratio = variance / prior_variance
+    kl_terms = ratio - ratio.log() + (mean - prior_mean).square() / prior_variance
+    kl = (kl_terms.sum(-1) - mean.shape[-1]) / 2
+    return sample(mean, variance, noise), kl
+
+
 def component_elbo(
     w: Weights, x: Tensor, posterior: Tensor, prior: Tensor, noise: Tensor, gaussian: bool = False
 ) -> Tensor:
@@ -141,17 +168,17 @@ def component_elbo(
     `posterior` (..., 2Z) and `noise` (..., Z) to (...). `x` (..., P) and `prior` (..., 2Z) are
     broadcast to them.
     """
-    mean, variance = mean_and_variance(posterior.to(prior.dtype))
-    prior_mean, prior_variance = mean_and_variance(prior)
-    ratio = variance / prior_variance
-    kl_terms = ratio - ratio.log() + (mean - prior_mean).square() / prior_variance
-    kl = (kl_terms.sum(-1) - mean.shape[-1]) / 2
-    z = sample(mean, variance, noise)
+    draw, bernoulli = _draw, _Bernoulli.apply
+    if _is_fused(w):
+        from clsweep.learners.fused.variational import Bernoulli, Draw
+
+        draw, bernoulli = Draw.apply, Bernoulli.apply
+    z, kl = draw(posterior, prior, noise)
     output = _mlp(w, "decoder", z.flatten(0, -2)).unflatten(0, z.shape[:-1])
     if gaussian:
         squares = (output.to(x.dtype) - x).square().sum(-1)
         return -(squares + x.shape[-1] * math.log(2 * math.pi)) / 2 - kl
-    return _Bernoulli.apply(output, x) - kl
+    return bernoulli(output, x) - kl
 
 
 def categorical_kl(log_q: Tensor, q: Tensor) -> Tensor:

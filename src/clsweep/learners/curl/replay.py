@@ -16,6 +16,8 @@ from clsweep.randomness import generator
 
 BLOCK = 16
 """Minibatches generated at a time, which costs less than one by one."""
+FUSED_BLOCK = 64
+"""The same where a step is so short that the host's work counts."""
 
 
 class _Block(NamedTuple):
@@ -51,7 +53,10 @@ class Replay:
         self.batch = 0
         """Stream batches seen of the present task's `task_batches`."""
         # Exact, so that ten periods of 0.1 end with the task.
-        self._period = Fraction(str(settings.replay_period))
+        self._period = Fraction(str(settings.replay_period)).as_integer_ratio()
+        self._block_size = (
+            FUSED_BLOCK if device.type == "cuda" and precision == "bfloat16" else BLOCK
+        )
         self._block: _Block | None = None
 
     def begin_task(self, batches: int) -> None:
@@ -61,9 +66,10 @@ class Replay:
 
     def count_batch(self) -> bool:
         """Count a stream batch, and tell whether a fixed-period snapshot is due before it."""
-        tasks_so_far = self.task + Fraction(self.batch, self.task_batches)
+        batches = self.task * self.task_batches + self.batch  # As if all tasks were this long.
         self.batch += 1
-        return tasks_so_far >= (self.snapshots + 1) * self._period
+        tasks, periods = self._period
+        return batches * periods >= (self.snapshots + 1) * tasks * self.task_batches
 
     def take_snapshot(self, weights: Weights, usage: np.ndarray) -> None:
         """From now on, replay these weights and draw components in proportion to `usage` (K,)."""
@@ -75,11 +81,11 @@ class Replay:
 
     def draw(self, size: int, binarise: bool) -> tuple[Tensor, Tensor]:
         """The next generated minibatch, (size, P), and the components that made it, (size,)."""
-        block, minibatch = divmod(self.drawn, BLOCK)
+        block, minibatch = divmod(self.drawn, self._block_size)
         self.drawn += 1
         key = (self.snapshots, block, size)
         if self._block is None or self._block.key != key:
-            self._block = self._generate(key, BLOCK * size, binarise)
+            self._block = self._generate(key, self._block_size * size, binarise)
         rows = slice(minibatch * size, (minibatch + 1) * size)
         return self._block.x[rows], self._block.y[rows]
 

@@ -45,9 +45,8 @@ class Extractor:
         self.settings, self.seed, self.device, self.optimiser = settings, seed, device, optimiser
         self.takes_vectors = len(shape) == 1
         self.standardiser = Standardiser(VECTOR_DEVIATION)
-        compiled = device.type == "cpu" and not settings.exact
         kind = settings.extractor_for(shape)
-        self.network = networks.build(kind, shape, compiled)
+        self.network = networks.build(kind, shape, device, settings.exact)
         # The convolutions are too small to gain from fewer bits.
         self.precision = choose_precision(device, settings.exact or kind != "dense")
         weights = self.network.initial_weights(seeded(seed, "extractor"))

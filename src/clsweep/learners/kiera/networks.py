@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from clsweep.learners import fused
 from clsweep.learners.base import Shape
 from clsweep.learners.kernels import convolutions
 from clsweep.learners.optimisers import Weights
@@ -140,6 +141,23 @@ class CompiledPooling(Pooling):
         return convolutions.ConvTranspose.apply(maps, weight, bias)
 
 
+class FusedPooling(Pooling):
+    """The same network on GPU kernels of our own."""
+
+    def pack(self, maps: Tensor) -> Tensor:
+        return maps
+
+    def down(self, maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        from clsweep.learners.fused.convolutions import ConvPoolRelu
+
+        return ConvPoolRelu.apply(maps, weight, bias)
+
+    def up(self, maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        from clsweep.learners.fused.convolutions import ConvTranspose
+
+        return ConvTranspose.apply(maps, weight, bias)
+
+
 class Strided(Convolutional):
     """The authors' network for CIFAR-10: convolutions of stride 2."""
 
@@ -183,10 +201,14 @@ class Dense(Network):
         return rows if is_vector else rows.sigmoid_().unflatten(1, self.shape)
 
 
-def build(kind: str, shape: Shape, compiled: bool) -> Network:
-    """The network that the `extractor` setting names. `compiled` allows our CPU kernels."""
+def build(kind: str, shape: Shape, device: torch.device, exact: bool) -> Network:
+    """The network that the `extractor` setting names, on our own kernels unless it is `exact`."""
+    if kind == "pooling" and not exact and device.type == "cpu":
+        return CompiledPooling(shape)
+    if kind == "pooling" and not exact and fused.is_available(device):
+        return FusedPooling(shape)
     kinds: dict[str, Callable[[Shape], Network]] = {
-        "pooling": CompiledPooling if compiled else Pooling,
+        "pooling": Pooling,
         "strided": Strided,
         "dense": Dense,
     }

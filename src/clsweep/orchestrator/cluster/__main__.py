@@ -26,8 +26,8 @@ def main(line: Connection) -> None:
     # and so outlast it until the trials have saved and the driver ends them.
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
     address, folder, shard_count, scratch = line.recv()
-    jobs: deque[Job] = deque()
-    threading.Thread(target=_listen, args=(line, jobs, shard_count, scratch), daemon=True).start()
+    packs: deque[list[Job]] = deque()
+    threading.Thread(target=_listen, args=(line, packs, shard_count, scratch), daemon=True).start()
     try:
         connection.connect(address, Path(scratch))
         processes.outlast_sigterm()  # Ray has just installed a handler of its own.
@@ -38,18 +38,19 @@ def main(line: Connection) -> None:
         line.send(error)
         return
     reading = {"shards": shard_count, "is_joined": bool(address)}
-    tuning.tune_for_ever(jobs, reading, line.send, Path(scratch))
+    tuning.tune_for_ever(packs, reading, line.send, Path(scratch))
 
 
-def _listen(line: Connection, jobs: deque[Job], shard_count: int, scratch: str) -> None:
+def _listen(line: Connection, packs: deque[list[Job]], shard_count: int, scratch: str) -> None:
     serving: dict[str, list[Any]] = {}
     try:
         while True:
             match line.recv():
-                case Job(work=work, data=uri) as job:
-                    if (data_id := work.config.data_id) not in serving:
-                        serving[data_id] = shards.start_shards(data_id, uri, shard_count)
-                    jobs.append(job)
+                case list() as pack:
+                    for job in pack:
+                        if (data_id := job.work.config.data_id) not in serving:
+                            serving[data_id] = shards.start_shards(data_id, job.data, shard_count)
+                    packs.append(pack)
                 case ("release", data_id):
                     for shard in serving.pop(data_id, []):
                         ray.kill(shard)

@@ -14,12 +14,11 @@ from ray.experimental import internal_kv
 from clsweep.orchestrator.cluster.copies import NodeReader
 from clsweep.orchestrator.cluster.shards import shards_reader
 from clsweep.orchestrator.store.status import TrialState
-from clsweep.orchestrator.training.job import Job
 from clsweep.streams.dataset import Dataset
 from clsweep.streams.shards import Reader
 
 if TYPE_CHECKING:
-    from clsweep.orchestrator.training.worker import Worker
+    from clsweep.orchestrator.training.pack import Pack
 
 POLL_SECONDS = 0.25
 
@@ -34,9 +33,9 @@ def ask_all_to_stop() -> None:
 
 
 class LearnerActor(tune.Trainable):
-    """Runs one job at a time, a slice of it for each step. Tune keeps none of its state."""
+    """Runs one pack of jobs at a time, a slice for each step. Tune keeps none of its state."""
 
-    worker: "Worker"
+    pack: "Pack"
     _is_ending = False
     """Whether this process has been sent SIGTERM."""
 
@@ -52,28 +51,26 @@ class LearnerActor(tune.Trainable):
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
         self._readers: dict[str, Reader] = {}
         gc.disable()
-        importlib.import_module("clsweep.orchestrator.training.worker")
+        importlib.import_module("clsweep.orchestrator.training.pack")
         gc.freeze()  # With torch's objects set aside, a collection after each trial costs nothing.
         gc.enable()
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        from clsweep.orchestrator.training.worker import (
-            Worker,
-        )  # Tune's own process needs no torch.
+        from clsweep.orchestrator.training.pack import Pack  # Tune's own process needs no torch.
 
-        job: Job = new_config["job"]
-        self.worker = Worker(job, self._reader, capture=True)
+        self.pack = Pack(new_config["pack"], self._reader, capture=True)
         return True
 
     def step(self) -> dict[str, Any]:
-        progress = self.worker.advance(self._should_stop)
-        if self._is_ending and progress.state == TrialState.INTERRUPTED:
-            os._exit(1)  # It has saved. If the run goes on, the job is tried again elsewhere.
-        is_over = progress.state != TrialState.RUNNING
+        news = self.pack.advance(self._should_stop)
+        is_over = not self.pack.running
+        has_saved = is_over and any(one.state == TrialState.INTERRUPTED for one in news)
+        if self._is_ending and has_saved:
+            os._exit(1)  # If the run goes on, the jobs are tried again elsewhere.
         if is_over:
             gc.collect()  # A learner in a reference cycle would outlive its job.
-        return {"progress": progress, "done": is_over}
+        return {"news": news, "done": is_over}
 
     def _should_stop(self) -> bool:
         if self._is_ending:

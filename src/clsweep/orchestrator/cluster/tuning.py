@@ -19,7 +19,11 @@ from clsweep.orchestrator.cluster.connection import rescue_log
 from clsweep.orchestrator.cluster.forgetting import ForgetfulScheduler
 from clsweep.orchestrator.cluster.learners import LearnerActor
 from clsweep.orchestrator.store.status import TrialState
-from clsweep.orchestrator.training.job import Job, Progress, death
+from clsweep.orchestrator.training.job import Job, Progress, death, size_of
+
+Packs = deque[list[Job]]
+"""Those that the driver has handed over. Each becomes one trial of Tune."""
+Send = Callable[[Progress], None]
 
 _SENDING = threading.Lock()
 """No attribute, since Tune pickles its searcher and callbacks."""
@@ -28,22 +32,21 @@ _SENDING = threading.Lock()
 class SweepSearcher(tune.search.Searcher):
     """Proposes every trial, of a grid or of a search, and passes on its progress and its scores."""
 
-    def __init__(
-        self, jobs: deque[Job], reading: dict[str, Any], send: Callable[[Progress], None]
-    ) -> None:
+    def __init__(self, packs: Packs, reading: dict[str, Any], send: Send) -> None:
         """`reading` tells each actor how to reach its data."""
         super().__init__(metric="done", mode="max")
-        self._jobs, self._reading, self._send = jobs, reading, send
+        self._packs, self._reading, self._send = packs, reading, send
 
     def suggest(self, trial_id: str) -> dict[str, Any] | None:
-        return {"job": self._jobs.popleft()} | self._reading if self._jobs else None
+        return {"pack": self._packs.popleft()} | self._reading if self._packs else None
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
-        self._send(result["progress"])
+        for progress in result["news"]:
+            self._send(progress)
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         if result:
-            self._send(result["progress"])
+            self.on_trial_result(trial_id, result)
 
     def save(self, checkpoint_path: str) -> None:
         """The sweep folder has all that a search needs to go on."""
@@ -52,35 +55,42 @@ class SweepSearcher(tune.search.Searcher):
 class _Workers(tune.Callback):
     """A Searcher is not told when a trial gets its worker, nor why one was lost."""
 
-    def __init__(self, send: Callable[[Progress], None]) -> None:
+    def __init__(self, send: Send) -> None:
         self._send = send
-        self._nodes: dict[str, str] = {}
-        """The address of each running trial's node, once it has given a result."""
+        self._latest: dict[str, dict[str, Any]] = {}
+        """The last result of each running trial that has given one."""
 
     def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
-        self._send(Progress(trial.config["job"].work.id, TrialState.RUNNING))
+        for job in trial.config["pack"]:
+            self._send(Progress(job.work.id, TrialState.RUNNING))
 
     def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict, **_: Any
     ) -> None:
-        self._nodes[trial.trial_id] = result["node_ip"]
+        self._latest[trial.trial_id] = result
         if result["done"]:
-            del self._nodes[trial.trial_id]
+            del self._latest[trial.trial_id]
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
         error = Path(trial.error_file).read_text() if trial.error_file else ""
-        loss = trial.config["job"], self._nodes.pop(trial.trial_id, None), _cause(error)
-        threading.Thread(target=self._report_death, args=loss, daemon=True).start()
+        lost, node = trial.config["pack"], None
+        if result := self._latest.pop(trial.trial_id, None):
+            running = {one.training_id for one in result["news"] if one.state == TrialState.RUNNING}
+            lost, node = [job for job in lost if job.work.id in running], result["node_ip"]
+        loss = lost, node, _cause(error)
+        threading.Thread(target=self._report_deaths, args=loss, daemon=True).start()
 
-    def _report_death(self, job: Job, node: str | None, cause: str) -> None:
-        """The driver reads the log for a better cause. Tune goes on while that is fetched."""
+    def _report_deaths(self, jobs: list[Job], node: str | None, cause: str) -> None:
+        """The driver reads each log for a better cause. Tune goes on while they are fetched."""
         try:
-            rescue_log(job, node)
+            for job in jobs:
+                rescue_log(job, node)
         finally:
-            self._send(death(job.work.id, cause))
+            for job in jobs:
+                self._send(death(job.work.id, cause))
 
 
-def _one_at_a_time(send: Callable[[Progress], None], progress: Progress) -> None:
+def _one_at_a_time(send: Send, progress: Progress) -> None:
     with _SENDING:
         send(progress)
 
@@ -94,19 +104,17 @@ def _cause(text: str) -> str:
 
 
 def _resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
-    job: Job = config["job"]
-    return tune.PlacementGroupFactory([{"CPU": job.cpu, "GPU": job.gpu}])
+    cpu, gpu = size_of(config["pack"])
+    return tune.PlacementGroupFactory([{"CPU": cpu, "GPU": gpu}])
 
 
-def tune_for_ever(
-    jobs: deque[Job], reading: dict[str, Any], send: Callable[[Progress], None], scratch: Path
-) -> None:
+def tune_for_ever(packs: Packs, reading: dict[str, Any], send: Send, scratch: Path) -> None:
     """The driver knows when the sweep is over, and then ends this process."""
     send = partial(_one_at_a_time, send)
     tune.Tuner(
         tune.with_resources(LearnerActor, _resources),
         tune_config=tune.TuneConfig(
-            search_alg=SweepSearcher(jobs, reading, send),
+            search_alg=SweepSearcher(packs, reading, send),
             scheduler=ForgetfulScheduler(),
             num_samples=-1,
             reuse_actors=True,

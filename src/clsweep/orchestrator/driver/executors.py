@@ -18,8 +18,9 @@ from clsweep.files import cache_folder
 from clsweep.orchestrator import processes
 from clsweep.orchestrator.store.status import TrialState
 from clsweep.orchestrator.training.job import Capacity, Job, Progress
+from clsweep.orchestrator.training.pack import Pack
 from clsweep.orchestrator.training.runtime import can_use_a_gpu
-from clsweep.orchestrator.training.worker import Worker, open_folder
+from clsweep.orchestrator.training.worker import open_folder
 from clsweep.streams.shards import Shard
 
 WAIT_SECONDS = 0.25
@@ -60,7 +61,8 @@ class Executor(Protocol):
     def open(self, should_stop: Callable[[], bool]) -> Capacity | None:
         """None if it was told to stop first."""
 
-    def submit(self, job: Job) -> None: ...
+    def submit(self, pack: list[Job]) -> None:
+        """Jobs that are to share a process."""
 
     def progress(self) -> list[Progress]:
         """Wait briefly for news."""
@@ -110,8 +112,8 @@ class OnRay:
             return Capacity([(cpus, 0) for cpus, _ in capacity.present])
         return capacity
 
-    def submit(self, job: Job) -> None:
-        self._send(job)
+    def submit(self, pack: list[Job]) -> None:
+        self._send(pack)
 
     def progress(self) -> list[Progress]:
         return self._receive()
@@ -141,30 +143,30 @@ class InProcess:
         """With `post_mortem`, the debugger opens where a learner raises."""
         self._post_mortem = post_mortem
         self._shown: set[str | None] = set()
-        self._jobs: deque[Job] = deque()
-        self._worker: Worker | None = None
+        self._waiting: deque[list[Job]] = deque()
+        self._pack: Pack | None = None
 
     def open(self, should_stop: Callable[[], bool]) -> Capacity:
         self._should_stop = should_stop
         open_folder.cache_clear()  # The caller may have set another endpoint since its last run.
         return Capacity([(os.cpu_count() or 1, can_use_a_gpu())])
 
-    def submit(self, job: Job) -> None:
-        self._jobs.append(job)
+    def submit(self, pack: list[Job]) -> None:
+        self._waiting.append(pack)
 
     def progress(self) -> list[Progress]:
-        if not self._worker:
+        if not self._pack:
             # Output is left alone, since a debugger needs it.
-            self._worker = Worker(self._jobs.popleft(), lambda data: Shard(data).ask, capture=False)
-            return [Progress(self._worker.work.id, TrialState.RUNNING)]
-        progress = self._worker.advance(self._should_stop)
-        error = self._worker.error
-        if progress.state != TrialState.RUNNING:
-            self._worker = None
-        if error and not progress.fault:
-            self._debug(error, progress.error)
-            progress = replace(progress, fault="final")
-        return [progress]
+            self._pack = Pack(self._waiting.popleft(), lambda data: Shard(data).ask, capture=False)
+            return [Progress(job.work.id, TrialState.RUNNING) for job in self._pack.jobs]
+        worker = self._pack.running[0]
+        news = self._pack.advance(self._should_stop)
+        if not self._pack.running:
+            self._pack = None
+        if worker.error and not worker.job.is_packed and not news[0].fault:
+            self._debug(worker.error, news[0].error)
+            return [replace(news[0], fault="final")]
+        return news
 
     def _debug(self, error: BaseException, cause: str | None) -> None:
         """Whoever runs in process is debugging, and wants the traceback and no further attempt."""
@@ -184,5 +186,5 @@ class InProcess:
         pass
 
     def close(self) -> None:
-        if self._worker:
-            self._worker.close()
+        if self._pack:
+            self._pack.close()

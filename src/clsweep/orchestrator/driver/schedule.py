@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from clsweep.orchestrator.driver.packing import pack_with
 from clsweep.orchestrator.driver.plan import Plan
 from clsweep.orchestrator.driver.searching import Searching
 from clsweep.orchestrator.driver.sizes import Size, Sizes, describe
@@ -88,6 +89,8 @@ class Schedule:
         """Jobs that gave up, for each learner."""
         self._working: set[str] = set()
         """Learners that have saved something."""
+        self._kept_apart: set[str] = set()
+        """Jobs that failed in a pack, but for those that were lost after they had saved."""
 
     @property
     def trials(self) -> list[Trial]:
@@ -183,8 +186,8 @@ class Schedule:
         }
         return {"is_scheduling": bool(self._capacity), "running": running}
 
-    def take(self) -> Iterator[Job]:
-        """The jobs to hand to the executor now."""
+    def take(self) -> Iterator[list[Job]]:
+        """The jobs to hand to the executor now, in packs. Most packs are one job."""
         waiting = Counter(_size(one.job) for one in self.issued.values() if not one.progress)
         for size, queue in self._queues.items():
             while queue and waiting[size] < self._may_wait(size):
@@ -192,10 +195,15 @@ class Schedule:
                 if self._is_held_back(job.work):
                     self.held.append(job)
                     continue
-                waiting[size] += 1
-                job = replace(job, inputs=self.plan.inputs)
-                self.issued[job.work.id] = Issued(job)
-                yield job
+                pack = pack_with(job, queue, self._may_be_packed)
+                pack = [replace(one, inputs=self.plan.inputs) for one in pack]
+                waiting[size] += len(pack)
+                self.issued |= {one.work.id: Issued(one) for one in pack}
+                yield pack
+
+    def _may_be_packed(self, job: Job) -> bool:
+        is_allowed = self.plan.sweep.run.get("pack", True) and job.work.id not in self._kept_apart
+        return is_allowed and not self._is_held_back(job.work)
 
     def _is_held_back(self, work: Work) -> bool:
         learner = _learner(work)
@@ -253,6 +261,8 @@ class Schedule:
         if progress.fault == "died":
             progress = replace(progress, error=_crash(history, job) or progress.error)
         saved = sum(record.attempt == job.attempt for _, record in history.checkpoints)
+        if job.is_packed:
+            return self._after_failure_in_pack(job, progress, saved)
         needs_more_gpu = progress.fault == "out of memory" and 0 < job.gpu < 1
         gpu = min(1.0, 2 * job.gpu) if needs_more_gpu else job.gpu
         counts = not saved and not needs_more_gpu
@@ -271,6 +281,14 @@ class Schedule:
         if needs_more_gpu:
             notes += (f"out of GPU memory; trying again with {gpu:g} of a GPU",)
         return replace(progress, state=TrialState.INTERRUPTED, checkpoints=saved, notes=notes)
+
+    def _after_failure_in_pack(self, job: Job, progress: Progress, saved: int) -> Progress:
+        """A neighbour may be to blame, so it does not count. Alone, the job will show which."""
+        if not saved or progress.fault != "died":
+            self._kept_apart.add(job.work.id)
+        self._record_failure(job, progress, gave_up=False, gpu=job.gpu)
+        self._requeue(replace(job, attempt=self._history(job.work.id).next_attempt()))
+        return replace(progress, state=TrialState.INTERRUPTED, checkpoints=saved)
 
     def _record_failure(self, job: Job, progress: Progress, gave_up: bool, gpu: float) -> None:
         attempt = Attempt(self.plan.folder.root, job.work.id, job.attempt)
@@ -298,7 +316,7 @@ class Schedule:
         return earlier.reread()
 
     def _requeue(self, job: Job) -> None:
-        self._queues[_size(job)].appendleft(job)
+        self._queues[_size(job)].appendleft(replace(job, is_packed=False))
 
     def recall(self) -> list[Progress]:
         """Ray has gone. Queue again what was waiting, and give the deaths of what was running."""

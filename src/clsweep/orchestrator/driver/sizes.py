@@ -7,8 +7,8 @@ from clsweep.orchestrator.driver.plan import Plan
 from clsweep.orchestrator.sweep.config import Config
 from clsweep.orchestrator.training.job import Capacity, Work
 
-AUTO_GPU = 0.25
-"""The share that `gpu: auto` asks for where there are GPUs."""
+AUTO_GPU = 0.2
+"""The share that `gpu: auto` asks for where there are GPUs, so that five seeds fit on one."""
 
 Size = tuple[float, float]
 """CPUs and GPUs."""

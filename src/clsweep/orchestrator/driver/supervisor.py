@@ -69,8 +69,8 @@ class Supervisor:
 
     def _work(self) -> None:
         while not self.should_stop():
-            for job in self.schedule.take():
-                self.executor.submit(job)
+            for pack in self.schedule.take():
+                self.executor.submit(pack)
             if not self.schedule.issued:
                 return
             self._listen()

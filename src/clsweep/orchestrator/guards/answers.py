@@ -40,7 +40,7 @@ def numbers(method: str, given: Any) -> dict[str, float]:
     found = {}
     for name, value in given.items():
         try:
-            is_array = isinstance(value, Tensor | np.ndarray)
+            is_array = type(value) is not float and isinstance(value, Tensor | np.ndarray)
             found[str(name)] = float(value.item() if is_array else value)
         except (TypeError, ValueError, RuntimeError):
             raise _refuse(f"{method}, for {name!r},", value, "one number") from None

@@ -27,7 +27,7 @@ class Resources(Settings):
     cpu: float = Field(1, ge=0.01, le=1024)
     """Cores for each trial. Their whole number is its thread count."""
     gpu: Literal["auto"] | Annotated[float, Field(ge=0, le=1)] = "auto"
-    """0, a fraction, 1, or auto: a quarter where there are GPUs."""
+    """0, a fraction, 1, or auto: a fifth where there are GPUs."""
 
     @field_validator("gpu")
     @classmethod
@@ -50,6 +50,8 @@ class RunSettings(Settings):
     """`status` flags a trial that has finished no batch for this long."""
     hang_seconds: float = Field(10_800, ge=1, le=1e8)
     """After this long it is ended and tried again. Start-up and scoring count as a batch's time."""
+    pack: bool = True
+    """Let trials of CURL that share a GPU share a process too, in which their kernels overlap."""
     experiment: str | None = Field(None, min_length=1, max_length=200)
     """Its name in MLflow. Unset: the sweep's."""
 

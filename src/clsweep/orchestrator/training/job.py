@@ -1,6 +1,7 @@
 """What the driver and a worker say to each other."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -72,6 +73,17 @@ class Job:
     hang_seconds: float
     keep: Keep
     inputs: Inputs = field(default_factory=Inputs)
+    is_packed: bool = False
+    """Whether it shares its process with other jobs."""
+
+    @property
+    def threads(self) -> int:
+        return max(1, int(self.cpu))
+
+
+def size_of(pack: Sequence[Job]) -> tuple[float, float]:
+    """The CPUs and GPUs of jobs that share a process. They take turns on its cores."""
+    return pack[0].cpu, round(sum(job.gpu for job in pack), 9)
 
 
 @dataclass(frozen=True)

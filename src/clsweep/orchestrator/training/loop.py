@@ -36,6 +36,7 @@ class Loop:
         self.needs = learner.settings.needs()
         self.variables = variables or ModuleState()
         self.guard = Guard(learner, self.variables)
+        self._may_draw_from_globals = self.guard.is_watching or not learner.packable
         self.position, self.train_seconds = 0, 0.0
         self._next_look = 0
         self.curves: list[Point] = []
@@ -76,6 +77,8 @@ class Loop:
                 scorer.evaluate(self.position)
 
     def _guarded(self, check: str, moments: set[str]) -> AbstractContextManager:
+        if not self.guard.is_watching:
+            return nullcontext()
         is_read = any(one.moments_due(self.position) & moments for one in self.scorers.values())
         return self.guard.unchanged(check) if is_read else nullcontext()
 
@@ -85,7 +88,8 @@ class Loop:
 
     def _learn(self, rows: np.ndarray, images: Tensor) -> Any:
         task = self.stream.task_at(self.position)
-        seed_globals(self.learner.device, self.stream.seed, "learn", self.position)
+        if self._may_draw_from_globals:
+            seed_globals(self.learner.device, self.stream.seed, "learn", self.position)
         start = time.perf_counter()
         if self.needs.boundaries and self.position == self.stream.starts[task]:
             self.learner.begin_task(self.stream.tasks[task].batches, self.stream.tasks[task].images)

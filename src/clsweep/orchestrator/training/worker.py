@@ -64,6 +64,8 @@ class Worker:
         self._notes: list[str] = []
         self.error: BaseException | None = None
         """What ended the job, if it failed."""
+        self.shared_device: torch.device | None = None
+        """Given by a pack, which has then set up the process for all its jobs."""
 
     def advance(self, should_stop: Callable[[], bool]) -> Progress:
         """Work for about a second, or to the end of the batch in hand. Errors are reported."""
@@ -72,16 +74,15 @@ class Worker:
                 host = socket.gethostname()
                 cause = f"{host} cannot see {self.folder}. Use shared storage, such as s3://."
                 return Progress(self.work.id, TrialState.FAILED, error=cause, fault="storage")
-            with self._watched():
-                progress = self._advance(should_stop)
+            progress = self._advance(should_stop)
         except (Exception, SystemExit) as error:
             progress = self._failure(error)
         if progress.state != TrialState.RUNNING:
             self.close()
         return progress
 
-    def _watched(self) -> contextlib.AbstractContextManager:
-        """In the user's own process it may be waiting in a debugger, and is never ended."""
+    def watched(self) -> contextlib.AbstractContextManager:
+        """Around `advance`. In the user's own process it may be in a debugger, and is left."""
         if not self._capture:
             return contextlib.nullcontext()
         return capture.ended_after(SLICE_SECONDS + self.job.hang_seconds, self.attempt.log)
@@ -158,9 +159,9 @@ class Worker:
                 raise RuntimeError(
                     f"{code.module} here differs from the driver's. Install the same version."
                 )
-        threads = max(1, int(self.job.cpu))
-        device = enter(runtime.configured(threads, self.job.gpu))
-        enter(capture.captured(self.attempt.log, takes_output=self._capture))
+        if not (device := self.shared_device):
+            device = enter(runtime.configured(self.job.threads, self.job.gpu))
+            enter(capture.captured(self.attempt.log, takes_output=self._capture))
         if self.job.gpu and device.type != "cuda":
             self._add_note("it was given a GPU that torch cannot use, and runs on the CPU")
         for code in {(one.module, one.root): one for one in self.work.codes()}.values():
@@ -182,7 +183,7 @@ class Worker:
             "scenario_code": config.scenario_code.fingerprint if config.scenario_code else "",
             "device": runtime.device_name(device),
             "precision": learner.precision,
-            "threads": threads,
+            "threads": self.job.threads,
             "since_format_1": format1.departures(learner, feed.stream),
             "versions": runtime.versions(),
         }
