@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import measure
-from clsweep.orchestrator.driver.executors import PRIVATE_RAY_ENVIRONMENT
+from clsweep.orchestrator.driver.ray_process import PRIVATE_RAY_ENVIRONMENT
 from clsweep.orchestrator.mirror.target import QUIET
 
 REPORTS, METRICS = 20, 8

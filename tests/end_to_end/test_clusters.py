@@ -15,7 +15,7 @@ from ruamel.yaml import YAML
 
 import clsweep
 from clsweep.errors import InputError
-from clsweep.orchestrator.driver.executors import TUNE_ENVIRONMENT
+from clsweep.orchestrator.driver.ray_process import TUNE_ENVIRONMENT
 from tests.helpers import (
     ROOT,
     SMALL_CURL,

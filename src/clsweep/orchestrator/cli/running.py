@@ -1,6 +1,7 @@
 """The commands that train and score."""
 
 import shlex
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
@@ -43,13 +44,17 @@ def run(
     force: Force = False,
 ) -> None:
     """Run, resume or extend a sweep, and print its table."""
-    from clsweep.orchestrator.driver.plan import Plan
-    from clsweep.orchestrator.sweep import expand
 
-    on_change = _on_change(rerun, keep)
-    plan = Plan.to_run(expand.load(sweep, overrides or ()), out, only or (), on_change)
-    plan.is_forced = force
-    _carry_out(plan, address, dry_run, in_process, pdb)
+    def make_plan() -> "Plan":
+        from clsweep.orchestrator.driver.plan import Plan
+        from clsweep.orchestrator.sweep import expand
+
+        on_change = _on_change(rerun, keep)
+        plan = Plan.to_run(expand.load(sweep, overrides or ()), out, only or (), on_change)
+        plan.is_forced = force
+        return plan
+
+    _carry_out(make_plan, address, dry_run, in_process, pdb)
 
 
 def resume(
@@ -64,11 +69,15 @@ def resume(
     force: Force = False,
 ) -> None:
     """Go on with a sweep from its folder alone."""
-    from clsweep.orchestrator.driver.plan import Plan
 
-    plan = Plan.to_resume(folder, only or (), _on_change(rerun, keep))
-    plan.is_forced = force
-    _carry_out(plan, address, dry_run, in_process, pdb)
+    def make_plan() -> "Plan":
+        from clsweep.orchestrator.driver.plan import Plan
+
+        plan = Plan.to_resume(folder, only or (), _on_change(rerun, keep))
+        plan.is_forced = force
+        return plan
+
+    _carry_out(make_plan, address, dry_run, in_process, pdb)
 
 
 def evaluate(
@@ -89,11 +98,14 @@ def evaluate(
     ] = False,
 ) -> None:
     """Score a sweep's kept states under other eval settings. It never trains."""
-    from clsweep.orchestrator.driver.plan import Plan
 
-    on_change = _on_change(rerun, keep)
-    plan = Plan.to_evaluate(folder, overrides or (), only or (), on_change, forget)
-    _carry_out(plan, address, dry_run, in_process, pdb)
+    def make_plan() -> "Plan":
+        from clsweep.orchestrator.driver.plan import Plan
+
+        on_change = _on_change(rerun, keep)
+        return Plan.to_evaluate(folder, overrides or (), only or (), on_change, forget)
+
+    _carry_out(make_plan, address, dry_run, in_process, pdb)
 
 
 SharedFolder = Annotated[
@@ -145,21 +157,27 @@ def _on_change(rerun: bool, keep: bool) -> "OnChange":
 
 
 def _carry_out(
-    plan: "Plan", address: str | None, dry_run: bool, in_process: bool, pdb: bool
+    make_plan: Callable[[], "Plan"], address: str | None, dry_run: bool, in_process: bool, pdb: bool
 ) -> NoReturn:
+    from clsweep.orchestrator.driver.ray_process import started_early
+
+    if dry_run:
+        _print_plan(make_plan())
+        raise typer.Exit
+    with started_early(address, is_wanted=not (in_process or pdb)) as early_ray:
+        plan = make_plan()
+        from clsweep.orchestrator.driver.run import execute
+
+        status = execute(plan, address, in_process or pdb, pdb, early_ray)
+    print_table(plan.folder)
+    raise typer.Exit(status)
+
+
+def _print_plan(plan: "Plan") -> None:
     from clsweep.orchestrator.driver.notices import notices
     from clsweep.orchestrator.report import listing
     from clsweep.orchestrator.store.status import stored_trials
 
-    if dry_run:
-        samples = [trial for search in plan.searches for trial in search.trials]
-        trials = stored_trials(plan.folder, [*plan.trials, *samples], plan.histories)
-        print(
-            listing.planned(trials, plan.changes.trials, str(plan.folder)), *notices(plan), sep="\n"
-        )
-        raise typer.Exit
-    from clsweep.orchestrator.driver.run import execute
-
-    status = execute(plan, address, in_process or pdb, post_mortem=pdb)
-    print_table(plan.folder)
-    raise typer.Exit(status)
+    samples = [trial for search in plan.searches for trial in search.trials]
+    trials = stored_trials(plan.folder, [*plan.trials, *samples], plan.histories)
+    print(listing.planned(trials, plan.changes.trials, str(plan.folder)), *notices(plan), sep="\n")

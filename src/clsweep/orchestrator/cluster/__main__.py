@@ -11,6 +11,7 @@ import threading
 from collections import deque
 from multiprocessing.connection import Connection
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
 
 import ray
@@ -25,11 +26,16 @@ def main(line: Connection) -> None:
     # `scancel` and pre-emption send SIGTERM to every process. A private Ray's inherit this mask,
     # and so outlast it until the trials have saved and the driver ends them.
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
-    address, folder, shard_count, scratch = line.recv()
+    address, scratch = line.recv()
     packs: deque[list[Job]] = deque()
-    threading.Thread(target=_listen, args=(line, packs, shard_count, scratch), daemon=True).start()
+    beginning: SimpleQueue[tuple[str, int]] = SimpleQueue()
+    threading.Thread(target=_listen, args=(line, beginning, packs, scratch), daemon=True).start()
+    if not address:
+        connection.connect(None, Path(scratch))
+    folder, shard_count = beginning.get()
     try:
-        connection.connect(address, Path(scratch))
+        if address:
+            connection.connect(address, Path(scratch))
         processes.outlast_sigterm()  # Ray has just installed a handler of its own.
         if address:
             connection.check_folder_is_shared(folder)
@@ -41,11 +47,18 @@ def main(line: Connection) -> None:
     tuning.tune_for_ever(packs, reading, line.send, Path(scratch))
 
 
-def _listen(line: Connection, packs: deque[list[Job]], shard_count: int, scratch: str) -> None:
+def _listen(
+    line: Connection, beginning: SimpleQueue[tuple[str, int]], packs: deque[list[Job]], scratch: str
+) -> None:
     serving: dict[str, list[Any]] = {}
     try:
         while True:
             match line.recv():
+                case ("begin", folder, shard_count, log):
+                    with log.open("ab") as output:  # Until now, there may have been no folder.
+                        os.dup2(output.fileno(), sys.stdout.fileno())
+                        os.dup2(output.fileno(), sys.stderr.fileno())
+                    beginning.put((folder, shard_count))
                 case list() as pack:
                     for job in pack:
                         if (data_id := job.work.config.data_id) not in serving:

@@ -3,9 +3,7 @@
 import contextlib
 import os
 import pdb
-import secrets
 import sys
-import tempfile
 import traceback
 from collections import deque
 from collections.abc import Callable
@@ -14,8 +12,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from clsweep.errors import InputError
-from clsweep.files import cache_folder
-from clsweep.orchestrator import processes
+from clsweep.orchestrator.driver.ray_process import RayProcess
 from clsweep.orchestrator.store.status import TrialState
 from clsweep.orchestrator.training.job import Capacity, Job, Progress
 from clsweep.orchestrator.training.pack import Pack
@@ -24,33 +21,6 @@ from clsweep.orchestrator.training.worker import open_folder
 from clsweep.streams.shards import Shard
 
 WAIT_SECONDS = 0.25
-TUNE_ENVIRONMENT = {
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Under `uv run`, Ray would upload the current folder.
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
-    "TUNE_MAX_PENDING_TRIALS_PG": "100000",  # The schedule limits them, for each size of trial.
-}
-PRIVATE_RAY_ENVIRONMENT = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Else Ray binds the LAN address.
-    "RAY_AUTH_MODE": "token",
-    "RAY_USAGE_STATS_REPORT_URL": "",
-}
-IDLE_RAY_ENVIRONMENT = {
-    "RAY_gcs_rpc_server_reconnect_timeout_s": "3",  # Nobody will restart it but us.
-    "RAY_enable_metrics_collection": "0",
-    "RAY_enable_timeline": "0",
-    "RAY_event_stats": "0",
-    "RAY_task_events_report_interval_ms": "0",
-    "RAY_raylet_report_resources_period_milliseconds": "1000",
-    "RAY_raylet_check_gc_period_milliseconds": "2000",
-    "RAY_memory_monitor_refresh_ms": "1000",
-    "RAY_gcs_pull_resource_loads_period_milliseconds": "60000",
-    "RAY_local_fs_monitor_interval_ms": "5000",
-    "REPORTER_UPDATE_INTERVAL_MS": "600000",
-    "AUTOSCALER_UPDATE_INTERVAL_S": "600",
-}
-"""A private Ray has no dashboard and no other nodes to keep informed."""
 
 
 class RayLostError(Exception):
@@ -77,40 +47,27 @@ class Executor(Protocol):
 
 
 class OnRay:
-    def __init__(self, address: str | None, folder: str, shards: int, log: Path) -> None:
+    def __init__(
+        self, address: str | None, folder: str, shards: int, log: Path, early: RayProcess | None
+    ) -> None:
+        """`early` is used in place of the first process that would be started."""
         self._address, self._folder, self._shards, self._log = address, folder, shards, log
-        self._environment = os.environ | TUNE_ENVIRONMENT | {"CLSWEEP_CACHE": str(cache_folder())}
-        if not address:
-            self._environment = IDLE_RAY_ENVIRONMENT | self._environment
-            self._environment |= PRIVATE_RAY_ENVIRONMENT | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
-            self._environment.setdefault(
-                "AWS_SHARED_CREDENTIALS_FILE", str(Path.home() / ".aws/credentials")
-            )
-            self._environment.setdefault("AWS_CONFIG_FILE", str(Path.home() / ".aws/config"))
+        self._early = early
         self._undo = contextlib.ExitStack()
 
     def open(self, should_stop: Callable[[], bool]) -> Capacity | None:
-        # Not under TMPDIR: Ray's sockets go here, and their paths may have only 107 bytes.
-        scratch = tempfile.mkdtemp(prefix="clsweep-", dir=os.environ.get("RAY_TMPDIR", "/tmp"))
-        process, self._line = processes.spawn(
-            "clsweep.orchestrator.cluster", self._log, self._environment
-        )
-        self._undo.callback(self._line.close)
-        self._undo.callback(process.wait)
-        self._undo.callback(processes.end_session, process.pid, scratch)
-        self._send((self._address, self._folder, self._shards, scratch))
+        process, self._early = self._early or RayProcess(self._address, self._log), None
+        self._undo.callback(process.close)
+        self._line = process.line
+        self._send(("begin", self._folder, self._shards, self._log.absolute()))
+        # Only a private Ray's GPUs are this machine's, and can be looked at here.
+        has_no_gpu = not self._address and not can_use_a_gpu()
         while not should_stop():
             for answer in self._receive():
                 if isinstance(answer, InputError):
                     raise answer
-                return self._usable(answer)
+                return Capacity([(cpus, 0) for cpus, _ in answer.present]) if has_no_gpu else answer
         return None
-
-    def _usable(self, capacity: Capacity) -> Capacity:
-        """Only a private Ray's GPUs are this machine's, and can be looked at."""
-        if not self._address and not can_use_a_gpu():
-            return Capacity([(cpus, 0) for cpus, _ in capacity.present])
-        return capacity
 
     def submit(self, pack: list[Job]) -> None:
         self._send(pack)

@@ -10,6 +10,7 @@ from clsweep.orchestrator.driver.executors import Executor, InProcess, OnRay
 from clsweep.orchestrator.driver.indexing import Indexer
 from clsweep.orchestrator.driver.notices import notices, refuse_if_nothing_is_kept
 from clsweep.orchestrator.driver.plan import Plan
+from clsweep.orchestrator.driver.ray_process import RayProcess
 from clsweep.orchestrator.driver.schedule import Schedule
 from clsweep.orchestrator.driver.signals import stop_requests
 from clsweep.orchestrator.driver.supervisor import Supervisor
@@ -30,7 +31,11 @@ class ExitStatus(IntEnum):
 
 @forgiving_output()
 def execute(
-    plan: Plan, address: str | None = None, in_process: bool = False, post_mortem: bool = False
+    plan: Plan,
+    address: str | None = None,
+    in_process: bool = False,
+    post_mortem: bool = False,
+    early_ray: RayProcess | None = None,
 ) -> ExitStatus:
     _check_address(address, in_process)
     refuse_if_claimed(plan.folder.root)
@@ -58,7 +63,7 @@ def execute(
         indexer = Indexer(plan.folder, has_searches=bool(plan.searches))
         if schedule.work:
             where = address, str(plan.folder), plan.sweep.run["shards"], local / "ray.log"
-            executor: Executor = InProcess(post_mortem) if in_process else OnRay(*where)
+            executor: Executor = InProcess(post_mortem) if in_process else OnRay(*where, early_ray)
             view = View(schedule, animate=not in_process)
             try:
                 with view.showing(), indexer.following():
@@ -68,6 +73,8 @@ def execute(
                     plan.folder.write_manifest(plan.before)  # A refused sweep replaces nothing.
                 raise
         else:
+            if early_ray:
+                early_ray.close()
             indexer.update()
         if problem := mirror.finish(hurry=should_stop):
             say(f"MLflow is behind: {problem}. The next run, or `clsweep ui`, catches up.")

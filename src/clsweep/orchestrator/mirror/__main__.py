@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import importlib
 import os
 import sys
 import threading
@@ -80,6 +81,8 @@ class Writer:
                 while time.monotonic() < until and not self.ending:
                     time.sleep(0.1)
             else:
+                # The report at the end needs it, and now nobody is waiting.
+                importlib.import_module("clsweep.orchestrator.report.html")
                 self.news.wait()
 
     def _catch_up(self, is_last: bool) -> Iterator[None]:
