@@ -26,6 +26,9 @@ LUMP_CONCENTRATION = 0.4
 """Both parameters of the Beta distribution from which LUMP's weight is drawn."""
 MOST_MINRED_IMAGES = 10_000
 """MinRed keeps a cosine for every pair."""
+CHANNELS_LAST_FROM = 16
+"""The faster layout, from this width on. With fewer channels than a vector register holds, oneDNN's
+1x1 convolution overruns its memory: https://github.com/uxlfoundation/oneDNN/issues/6035."""
 EMBEDDING_BATCH = 50
 """Images that pass through the network together. More would not stay in a CPU's cache."""
 
@@ -91,7 +94,7 @@ class SelfSupervised(Learner):
             self.backbone.zero_residuals()
         features, projection = self.backbone.features, 4 * self.backbone.features
         self.network = nn.Sequential(self.backbone, networks.projector(features, projection))
-        self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network.to(device, memory_format=self._layout)  # type: ignore[call-overload]
         self.heads = nn.ModuleDict()
         if settings.loss == "simsiam":
             self.heads["predictor"] = networks.predictor(features, projection).to(device)
@@ -174,10 +177,13 @@ class SelfSupervised(Learner):
             return digit_views(images, random)
         return photo_views(images, random)
 
+    @property
+    def _layout(self) -> torch.memory_format:
+        is_wide = self.settings.width >= CHANNELS_LAST_FROM
+        return torch.channels_last if is_wide else torch.contiguous_format
+
     def _forward(self, network: nn.Module, images: Tensor) -> Tensor:
-        return forward(
-            network, images.contiguous(memory_format=torch.channels_last), self.precision
-        )
+        return forward(network, images.contiguous(memory_format=self._layout), self.precision)
 
     def _step(self, loss: Tensor) -> None:
         loss.backward()

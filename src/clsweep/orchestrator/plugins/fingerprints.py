@@ -13,16 +13,9 @@ from clsweep.orchestrator.plugins.code import Code
 SAME_RESULTS = {
     "864240a813d67412": "d7f14b0599e6807e",  # curl
     "51a7cf73aa0adf4d": "2cd2c00658de1bea",  # kiera
-    "39741969508f85d7": "e8c3f28edb9ba943",  # mosaic
-    "2b0d737146463f7d": "5ba1ef91d6e69700",  # self-supervised
     "3d4a2ef58de38247": "dd0c4240b8d8d6e0",  # stam
     "b97a7cb5f620ba9e": "0320f78a3cc833e8",  # dcn and ae-kmeans
     "8099b28290c001b4": "e53340e327d1c8a3",  # labels-only
-    "801aecde79a2a091": "1753f86dddfb4de4",  # finetune
-    "d88e04b11f27f350": "272826af43005584",  # ewc, si and mas
-    "b2602e8a9777004f": "588c99634c928930",  # lwf and dgr
-    "c9ec6a1b9084ed9d": "4d79fc0eef44eb67",  # rehearsal, gem and icarl
-    "9ed7c40b977465d7": "2a4bde491a4304d1",  # vae, sbvae, dirvae and vade
     "887137ccf9f99b5e": "",  # the streams
     "68c86008fc51333a": "",  # the scoring
 }
