@@ -42,13 +42,13 @@ def test_a_preset_runs(name):
     variants = {}
     for config in expand.load(name).configs:
         shorter = SHORTER.get(config.learner["name"], {})
+        tasks = {"first_tasks": 5} if "omniglot" in name and "class_order" in config.stream else {}
         variants[config.label] = {
             "learner": config.learner | shorter,
-            "stream": config.data | config.stream,
+            "stream": config.data | config.stream | tasks,
             "eval": config.eval | {"metrics": config.columns.named},
         }
     overrides = {"stream.batches_per_task": 3, "stream.batch_size": 16, "eval.labels_per_class": 2}
-    overrides |= {"stream.first_tasks": 5} if "omniglot" in name else {}
     assert clsweep.run(
         {"seeds": 1, "variants": variants}, overrides, out="out", in_process=True
     ).finished

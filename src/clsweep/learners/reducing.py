@@ -1,6 +1,8 @@
 """Pickle what would otherwise come back subtly different: hooks, views, and closures' globals."""
 
+import ast
 import importlib
+import itertools
 import pickle
 import sys
 from bisect import bisect_right
@@ -32,6 +34,8 @@ class Reducer:
             return self._tensor(part)
         if type(part) is np.ndarray:
             return self._array(part)
+        if type(part) is itertools.count:  # It has no pickle, and only its text tells its place.
+            return itertools.count, tuple(ast.literal_eval(f"[{repr(part)[len('count(') : -1]}]"))
         if isinstance(part, torch.optim.Optimizer):
             # Its own pickle leaves out its hooks, and all that a subclass adds. A scheduler's
             # wrapper of `step` only serves a warning.

@@ -100,6 +100,7 @@ def _read(
 ) -> tl.tensor:
     """The numbers at a place in (N, C, H, W), or 0 beyond a map's edge."""
     image, channel, row, column = place
+    channel, row = tl.broadcast(channel, row)
     inside = is_wanted & (channel < C) & (row >= 0) & (row < H) & (column >= 0) & (column < W)
     return tl.load(maps + ((image.to(tl.int64) * C + channel) * H + row) * W + column, inside, 0)
 

@@ -162,7 +162,7 @@ def _backward_kernel(
         left = (d_y + rows * outputs, rows < count, 1)
         right = (weight + columns, columns < inputs, inputs)
         total = _product(left, right, outputs, ROWS, COLUMNS, DEPTH)
-        is_off = tl.load(x + rows * inputs + columns, inside & (after_relu != 0), 1) <= 0
+        is_off = (tl.load(x + rows * inputs + columns, inside) <= 0) & (after_relu != 0)
         tl.store(d_x + rows * inputs + columns, tl.where(is_off, 0, total), inside)
 
 

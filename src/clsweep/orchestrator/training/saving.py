@@ -21,7 +21,7 @@ def encode_state(state: dict[str, Any]) -> memoryview:
     _check(state.get("learner", state), "state_dict()")
     buffer = io.BytesIO()
     torch.save(state, buffer)
-    return buffer.getbuffer()
+    return memoryview(buffer.getvalue())
 
 
 def decode_state(data: bytes | memoryview) -> dict[str, Any]:
