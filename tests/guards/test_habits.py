@@ -86,6 +86,18 @@ def test_what_cannot_be_right_fails_at_once(name):
     assert re.search("FAIL  (?!it runs on (32x32|28x28))", said)
 
 
+def test_an_iterator_that_hides_its_place_is_refused():
+    Path("cycling.py").write_text(
+        "import itertools, clsweep\n"
+        "RATES = itertools.cycle([1, 2, 3])\n"
+        "class Cycling(clsweep.Learner):\n"
+        "    def learn(self, images): return {'rate': next(RATES)}\n"
+        "    def embed(self, images): return images.flatten(1)\n"
+    )
+    assert run_here(sweep(learner={"name": "cycling.py:Cycling"}, seeds=1))[0] == 1
+    assert "RATES is a cycle, which cannot be saved" in status()[0]["error"]
+
+
 @pytest.mark.slow
 def test_on_ray_each_is_the_same_beside_all_the_others_and_after_a_kill(orders, monkeypatch):
     run_here(habits("curl", *RIGHT), out="here")

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import random
-import warnings
+import uuid
 from array import array
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -132,9 +132,12 @@ def _parts(value: Any, with_leaves: bool) -> Iterator[tuple[str, Any]]:
 
 def _position(iterator: Iterator) -> Any:
     """How far one of Python's own has come, as well as it tells."""
-    with warnings.catch_warnings(action="ignore"), contextlib.suppress(TypeError):
+    with contextlib.suppress(TypeError):
         return iterator.__reduce__()[1:]
-    return repr(iterator).partition(" at 0x")[0]
+    text, has_address, _ = repr(iterator).partition(" at 0x")
+    if has_address and type(iterator).__module__ == "itertools":
+        return uuid.uuid4().hex  # It tells nothing, so it counts as changed, and is then refused.
+    return text
 
 
 def _is_plumbing(value: Any) -> bool:
