@@ -191,7 +191,8 @@ class Vade(Vae):
     def _fit_mixture(self, x: Tensor) -> None:
         from sklearn.mixture import GaussianMixture
 
-        codes = self.mixture.centre(self._encode(x)).double().cpu().numpy()
+        means, log_variances = self._encode(x).chunk(2, 1)
+        codes = means.double().cpu().numpy()
         fitted = GaussianMixture(
             self.settings.components,
             covariance_type="diag",
@@ -203,6 +204,9 @@ class Vade(Vae):
         self.mixture.logits.copy_(torch.tensor(fitted.weights_).log())
         self.mixture.means.copy_(torch.tensor(fitted.means_))
         self.mixture.log_variances.copy_(torch.tensor(fitted.covariances_).log())
+        # Pre-training taught no variances. Draws wider than the components would merge them.
+        excess = log_variances.mean() - self.mixture.log_variances.mean()
+        self.network.head.bias[self.settings.latent :] -= excess.clamp(min=0)
         self.adam.state.clear()  # The loss is another from here on.
         self.adam.param_groups[0].update(lr=self.settings.lr, eps=VADE_EPSILON)
 
