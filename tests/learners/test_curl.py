@@ -178,7 +178,7 @@ def test_on_mnist_expansion_is_nearer_the_exact_elbo_than_another_draw_of_z_is(r
 
 
 def test_a_cpu_without_bfloat16_gets_float32(monkeypatch):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
     learner = curl(components=K, replay="none")
     assert learner.precision == "float32"
     assert math.isfinite(learner.learn(torch.rand(N, *SHAPE))["elbo"])

@@ -38,7 +38,7 @@ def digits():
 def in_precision(precision, build):
     """Build a learner as on a CPU that has bfloat16, or lacks it. Each has its own optimiser."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: precision == "bfloat16")
+        patch.setattr(torch.cpu, "get_capabilities", lambda: {"bf16": precision == "bfloat16"})
         learner = build()
     if learner.precision != precision:
         pytest.skip(f"this build of torch has no {precision} on a CPU")

@@ -9,6 +9,9 @@ from torch import Tensor
 
 from clsweep.learners.turns import wait_for
 
+BFLOAT16_INSTRUCTIONS = ("avx512_bf16", "amx_bf16", "bf16")
+"""AVX-512's, AMX's and ARM's. Without any, bfloat16 is emulated, and slower than float32."""
+
 
 def choose_precision(device: torch.device, exact: bool) -> str:
     """The format of the large matrix products: float32 if `exact`, else the device's fastest."""
@@ -17,9 +20,8 @@ def choose_precision(device: torch.device, exact: bool) -> str:
     if device.type == "cuda":
         has_tf32 = torch.cuda.get_device_capability(device)[0] >= 8  # Ampere and later.
         return "tf32" if has_tf32 else "float32"
-    # Without these instructions bfloat16 is emulated, and slower than float32.
-    native = torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
-    return "bfloat16" if native else "float32"
+    has_instructions = any(map(torch.cpu.get_capabilities().get, BFLOAT16_INSTRUCTIONS))
+    return "bfloat16" if has_instructions and torch.backends.mkldnn.is_available() else "float32"
 
 
 @contextmanager
