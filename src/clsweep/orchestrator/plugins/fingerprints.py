@@ -11,11 +11,11 @@ from clsweep.files import digest
 from clsweep.orchestrator.plugins.code import Code
 
 SAME_RESULTS = {
-    "864240a813d67412": "d7f14b0599e6807e",  # curl
-    "51a7cf73aa0adf4d": "2cd2c00658de1bea",  # kiera
-    "3d4a2ef58de38247": "dd0c4240b8d8d6e0",  # stam
-    "b97a7cb5f620ba9e": "0320f78a3cc833e8",  # dcn and ae-kmeans
-    "8099b28290c001b4": "e53340e327d1c8a3",  # labels-only
+    "15bfb09474091118": "d7f14b0599e6807e",  # curl
+    "099c84a6c66c2f72": "2cd2c00658de1bea",  # kiera
+    "90fb45f9079288df": "dd0c4240b8d8d6e0",  # stam
+    "2b320d369272e5a4": "0320f78a3cc833e8",  # dcn and ae-kmeans
+    "21afaaa7195d5bc7": "e53340e327d1c8a3",  # labels-only
     "887137ccf9f99b5e": "",  # the streams
     "68c86008fc51333a": "",  # the scoring
 }
