@@ -98,6 +98,20 @@ def test_an_iterator_that_hides_its_place_is_refused():
     assert "RATES is a cycle, which cannot be saved" in status()[0]["error"]
 
 
+def test_a_data_loaders_workers_see_the_learners_classes():
+    Path("loading.py").write_text(
+        "import torch, clsweep\n"
+        "class Rows(list): pass\n"
+        "class Loading(clsweep.Learner):\n"
+        "    def learn(self, images):\n"
+        "        loader = torch.utils.data.DataLoader(Rows(images), 10, num_workers=1)\n"
+        "        return {'seen': sum(map(len, loader))}\n"
+        "    def embed(self, images): return images.flatten(1)\n"
+    )
+    assert run_here(sweep(learner={"name": "loading.py:Loading"}, seeds=1))[0] == 0
+    assert {value for _, metric, _, value in numbers("out") if metric == "train/seen"} == {20}
+
+
 @pytest.mark.slow
 def test_on_ray_each_is_the_same_beside_all_the_others_and_after_a_kill(orders, monkeypatch):
     run_here(habits("curl", *RIGHT), out="here")

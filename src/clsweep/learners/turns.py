@@ -22,7 +22,7 @@ def take_turns(
 ) -> list[Result]:
     """Run each task on its stream until it waits, then the next, and so on until all have ended."""
     turns = [_Turn(task) for task in tasks]
-    results = {}
+    results: dict[_Turn, Result] = {}
     while len(results) < len(turns):
         for turn, stream in zip(turns, streams, strict=True):
             if turn not in results:

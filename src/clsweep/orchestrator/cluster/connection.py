@@ -149,7 +149,8 @@ def _size(resources: dict[str, float]) -> tuple[float, float]:
 
 def on_node(node_id: str, function: Any, *arguments: Any, **options: Any) -> Any:
     there = NodeAffinitySchedulingStrategy(node_id, soft=False)
-    return ray.remote(num_cpus=0, scheduling_strategy=there, **options)(function).remote(*arguments)
+    options |= {"num_cpus": 0, "scheduling_strategy": there}
+    return ray.remote(**options)(function).remote(*arguments)
 
 
 def _sees(uri: str) -> bool:

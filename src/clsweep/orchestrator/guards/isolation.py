@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import multiprocessing
 import os
 import sys
 import warnings
@@ -87,6 +88,12 @@ def _settings() -> list[Setting]:
         _attribute(matmul, "allow_fp16_reduced_precision_reduction", True),
         _attribute(matmul, "allow_bf16_reduced_precision_reduction", True),
         Setting(np.geterr, lambda value: np.seterr(**value), errors),
+        # Only a fork has the trial's own copy of the user's files, as a DataLoader's workers need.
+        Setting(
+            lambda: multiprocessing.get_start_method(allow_none=True),
+            lambda method: multiprocessing.set_start_method(method, force=True),
+            "fork" if sys.platform == "linux" else None,
+        ),
     ]
 
 

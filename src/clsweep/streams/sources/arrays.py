@@ -100,7 +100,10 @@ def _map_idx(path: Path, scratch: Path) -> Mapped:
             if zeros != [0, 0] or kind not in IDX_TYPES:
                 raise ValueError("it has no IDX header")
             shape = tuple(np.frombuffer(file.read(4 * rank), ">u4").tolist())
-        mapped = partial(np.memmap, plain, IDX_TYPES[kind], "r", 4 + 4 * rank, shape)
+
+        def mapped() -> np.ndarray:
+            return np.memmap(plain, IDX_TYPES[kind], "r", 4 + 4 * rank, shape)
+
         mapped()
     except UNREADABLE as error:
         raise InputError(f"{path} is damaged or cut short: {error}.") from None
