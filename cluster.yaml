@@ -43,7 +43,8 @@ setup_commands:
   - >-  # On a first boot, Ubuntu's own upgrades hold apt's locks for minutes.
     for try in $(seq 90); do
     sudo apt-get update && sudo apt-get install -y python3-venv && break; sleep 10; done
-  - python3 -m venv ~/clsweep-env
+  - python3 -m venv ~/uv-env && ~/uv-env/bin/pip install uv  # Ubuntu 24.04's Python is too old.
+  - ~/uv-env/bin/uv venv --python 3.14 --seed --allow-existing ~/clsweep-env
   - grep -q clsweep-env ~/.bashrc || echo 'source ~/clsweep-env/bin/activate' >> ~/.bashrc
   - ~/clsweep-env/bin/pip install 'ray[default,tune]==2.61.0' boto3 ~/clsweep-wheel/clsweep-*.whl
   - ~/clsweep-env/bin/pip install --force-reinstall --no-deps ~/clsweep-wheel/clsweep-*.whl

@@ -1,7 +1,5 @@
 """A folder on local disk, NFS, S3 or Google Cloud Storage, reached through `pyarrow.fs`."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import json

@@ -262,7 +262,9 @@ def test_the_streams_batch_size_changes_nothing(batch_size):
     whole.learn(images)
     for part in images.split(batch_size):
         parts.learn(part)
-    assert all(map(torch.equal, whole.network.parameters(), parts.network.parameters()))
+    assert all(
+        map(torch.equal, whole.network.parameters(), parts.network.parameters(), strict=True)
+    )
     assert parts.sizes() == {"updates": 3, "views": 2 * (10 + 20 + 30), "stored_images": 33}
     assert parts.notes() == ["the last 3 of the images filled no minibatch, and went unlearnt"]
 
@@ -278,7 +280,7 @@ def test_no_passes_leave_the_encoder_untrained():
     one, fresh = learner(passes=0), learner(passes=0)
     one.learn(pictures(20))
     states = (each.network.state_dict().values() for each in (one, fresh))
-    assert all(map(torch.equal, *states))
+    assert all(map(torch.equal, *states, strict=True))
     assert set(one.sizes().values()) == {0}
 
 

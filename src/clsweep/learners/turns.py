@@ -5,19 +5,16 @@ would lose more to handing Python's lock over than a GPU takes for a step.
 """
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import torch
 from greenlet import getcurrent, greenlet
-
-Result = TypeVar("Result")
 
 
 class _Turn(greenlet):
     """One of the tasks of `take_turns`."""
 
 
-def take_turns(
+def take_turns[Result](
     tasks: Sequence[Callable[[], Result]], streams: Sequence[torch.cuda.Stream | None]
 ) -> list[Result]:
     """Run each task on its stream until it waits, then the next, and so on until all have ended."""

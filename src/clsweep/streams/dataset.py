@@ -1,7 +1,5 @@
 """A data set in the one form that trials read: a folder with its raw rows and an index."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import io
@@ -105,7 +103,7 @@ class Dataset:
                 return dataset
             with (path / PIXELS).open("rb") as file:
                 pixels_hash = hashlib.file_digest(file, "sha256").hexdigest()
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        except OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile:
             return None
         index = (dataset.labels, dataset.is_test, dataset.columns)
         if hash_content(dataset.shape, dataset.classes, pixels_hash, *index) != content_id:

@@ -48,7 +48,7 @@ class Stream:
         self.scenario, self.seed, self.is_validation = scenario, seed, validation
         self._tasks_overlap = scenario.borrow(1) is not None
         lengths = _lengths(scenario, len(division.train))
-        self.tasks = list(map(self._make_task, division.train, division.test, lengths))
+        self.tasks = list(map(self._make_task, division.train, division.test, lengths, strict=True))
         self.starts = [0, *accumulate(task.batches for task in self.tasks)]
         """The position at which each task begins, and then the stream's length."""
         self._epoch_orders: dict[tuple[int, int], np.ndarray] = {}

@@ -1,7 +1,5 @@
 """A layer's growing clusters. The rule for each code is in `kernels.clusters`."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

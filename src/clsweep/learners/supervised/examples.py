@@ -23,15 +23,15 @@ class Examples:
     def __len__(self) -> int:
         return len(self.images)
 
-    def __getitem__(self, rows: Tensor | slice) -> "Examples":
+    def __getitem__(self, rows: Tensor | slice) -> Examples:
         return Examples(self.images[rows], self.targets[rows], self.tasks[rows])
 
     @staticmethod
-    def joined(parts: Sequence["Examples"]) -> "Examples":
+    def joined(parts: Sequence[Examples]) -> Examples:
         fields = zip(*((part.images, part.targets, part.tasks) for part in parts), strict=True)
         return Examples(*map(torch.cat, fields))
 
-    def split(self, size: int) -> list["Examples"]:
+    def split(self, size: int) -> list[Examples]:
         return [self[start : start + size] for start in range(0, len(self), size)]
 
 

@@ -71,7 +71,7 @@ def show(
                 _save(streams.timeline(stream), timeline, ending)
 
 
-def _save(figure: "Figure", file: str, ending: str) -> None:
+def _save(figure: Figure, file: str, ending: str) -> None:
     from clsweep.files import typed_path
 
     path = typed_path(file)

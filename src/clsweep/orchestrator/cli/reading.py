@@ -131,7 +131,7 @@ def report(
         print(f"Wrote {count} figures to {figures}.", file=sys.stderr)
 
 
-def print_table(folder: "SweepFolder") -> None:
+def print_table(folder: SweepFolder) -> None:
     """As `report` with no options."""
     from clsweep.orchestrator.report import results, table
     from clsweep.orchestrator.report.formats import Report

@@ -45,7 +45,7 @@ def run(
 ) -> None:
     """Run, resume or extend a sweep, and print its table."""
 
-    def make_plan() -> "Plan":
+    def make_plan() -> Plan:
         from clsweep.orchestrator.driver.plan import Plan
         from clsweep.orchestrator.sweep import expand
 
@@ -70,7 +70,7 @@ def resume(
 ) -> None:
     """Go on with a sweep from its folder alone."""
 
-    def make_plan() -> "Plan":
+    def make_plan() -> Plan:
         from clsweep.orchestrator.driver.plan import Plan
 
         plan = Plan.to_resume(folder, only or (), _on_change(rerun, keep))
@@ -99,7 +99,7 @@ def evaluate(
 ) -> None:
     """Score a sweep's kept states under other eval settings. It never trains."""
 
-    def make_plan() -> "Plan":
+    def make_plan() -> Plan:
         from clsweep.orchestrator.driver.plan import Plan
 
         on_change = _on_change(rerun, keep)
@@ -148,7 +148,7 @@ def stage(
     print(shlex.join(submission.stage(plan)))
 
 
-def _on_change(rerun: bool, keep: bool) -> "OnChange":
+def _on_change(rerun: bool, keep: bool) -> OnChange:
     if rerun and keep:
         raise InputError("Give --rerun or --keep, not both.")
     if rerun:
@@ -157,7 +157,7 @@ def _on_change(rerun: bool, keep: bool) -> "OnChange":
 
 
 def _carry_out(
-    make_plan: Callable[[], "Plan"], address: str | None, dry_run: bool, in_process: bool, pdb: bool
+    make_plan: Callable[[], Plan], address: str | None, dry_run: bool, in_process: bool, pdb: bool
 ) -> NoReturn:
     from clsweep.orchestrator.driver.ray_process import started_early
 
@@ -173,7 +173,7 @@ def _carry_out(
     raise typer.Exit(status)
 
 
-def _print_plan(plan: "Plan") -> None:
+def _print_plan(plan: Plan) -> None:
     from clsweep.orchestrator.driver.notices import notices
     from clsweep.orchestrator.report import listing
     from clsweep.orchestrator.store.status import stored_trials

@@ -35,7 +35,7 @@ def ask_all_to_stop() -> None:
 class LearnerActor(tune.Trainable):
     """Runs one pack of jobs at a time, a slice for each step. Tune keeps none of its state."""
 
-    pack: "Pack"
+    pack: Pack
     _is_ending = False
     """Whether this process has been sent SIGTERM."""
 

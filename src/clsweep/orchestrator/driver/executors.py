@@ -91,7 +91,7 @@ class OnRay:
     def _receive(self) -> list[Any]:
         try:
             return [self._line.recv()] if self._line.poll(WAIT_SECONDS) else []
-        except (EOFError, OSError):
+        except EOFError, OSError:
             raise RayLostError(f"Ray stopped. Its output is in {self._log}.") from None
 
 

@@ -1,7 +1,5 @@
 """Compare a sweep with what its folder already holds, and bring the folder up to date."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Sequence

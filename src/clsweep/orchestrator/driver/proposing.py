@@ -1,7 +1,5 @@
 """Get a search's next sample from its searcher, and check it as the learner's settings."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any

@@ -24,7 +24,7 @@ def _rows(method: str, given: Any, count: int, expected: str) -> Tensor:
     """A real tensor with a row for each image."""
     try:
         answer = torch.as_tensor(given).detach()
-    except (TypeError, ValueError, RuntimeError):
+    except TypeError, ValueError, RuntimeError:
         raise _refuse(method, given, expected) from None
     if answer.shape[:1] != (count,) or answer.is_complex():
         raise _refuse(method, given, expected)
@@ -42,7 +42,7 @@ def numbers(method: str, given: Any) -> dict[str, float]:
         try:
             is_array = type(value) is not float and isinstance(value, Tensor | np.ndarray)
             found[str(name)] = float(value.item() if is_array else value)
-        except (TypeError, ValueError, RuntimeError):
+        except TypeError, ValueError, RuntimeError:
             raise _refuse(f"{method}, for {name!r},", value, "one number") from None
     return found
 

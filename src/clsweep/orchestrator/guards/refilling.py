@@ -35,7 +35,7 @@ def refilled(old: Any, new: Any) -> Any:
         old.clear()
         old.update(items)
     elif isinstance(old, list | deque):
-        entries = [*map(refilled, old, new), *list(new)[len(old) :]]
+        entries = [*map(refilled, old, new, strict=False), *list(new)[len(old) :]]
         old.clear()
         old.extend(entries)
     elif hasattr(old, "__dict__") and type(old).__reduce__ is object.__reduce__:

@@ -45,7 +45,7 @@ class Writer:
                 self.news.set()
             self._end()
             self.line.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             # The driver was killed. Say so in MLflow if that is quick, then make way for the next.
             self.orphaned = True
             self._end()

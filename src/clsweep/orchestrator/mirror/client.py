@@ -71,7 +71,7 @@ class MirrorClient:
                 if not self._line.poll(0.1):
                     continue
                 kind, detail = self._line.recv()
-            except (EOFError, OSError):
+            except EOFError, OSError:
                 return f"its writer stopped (see {self._log})"
             if kind == "finished":
                 return detail

@@ -136,7 +136,7 @@ def _own_modules(names: set[str], home: str) -> tuple[list[str], dict[str, str]]
     return beside, folders
 
 
-def _source(pickler: "_Pickler", module: str) -> str:
+def _source(pickler: _Pickler, module: str) -> str:
     """As comments, for a reader of the folder."""
     texts = []
     for one in pickler.by_value.values():

@@ -11,13 +11,13 @@ from clsweep.files import digest
 from clsweep.orchestrator.plugins.code import Code
 
 SAME_RESULTS = {
-    "15bfb09474091118": "d7f14b0599e6807e",  # curl
-    "099c84a6c66c2f72": "2cd2c00658de1bea",  # kiera
-    "90fb45f9079288df": "dd0c4240b8d8d6e0",  # stam
-    "2b320d369272e5a4": "0320f78a3cc833e8",  # dcn and ae-kmeans
+    "77154c7311e7b70c": "d7f14b0599e6807e",  # curl
+    "cfaf62a5aa4070ce": "2cd2c00658de1bea",  # kiera
+    "663e382f297662e3": "dd0c4240b8d8d6e0",  # stam
+    "b79f1050189e6681": "0320f78a3cc833e8",  # dcn and ae-kmeans
     "21afaaa7195d5bc7": "e53340e327d1c8a3",  # labels-only
-    "887137ccf9f99b5e": "",  # the streams
-    "68c86008fc51333a": "",  # the scoring
+    "33343bba38f0e089": "",  # the streams
+    "d0df18c5055d0067": "",  # the scoring
 }
 """A fingerprint of our own code, and the one under which the same results were first released.
 

@@ -22,7 +22,7 @@ class Reference(str):
     thing: Any
 
     @staticmethod
-    def to(thing: type | Metric) -> "Reference":
+    def to(thing: type | Metric) -> Reference:
         name = thing.name if isinstance(thing, Metric) else thing.__name__
         if not name.isidentifier():
             raise InputError(f"{name} cannot name a column. Write the metric with `def`.")

@@ -1,7 +1,5 @@
 """The files that trials read besides their code: their versions, and which of them travel."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import os

@@ -79,7 +79,7 @@ class _Search:
     def add_source(self, path: Path) -> None:
         try:
             found = mentions(ast.parse(path.read_bytes()))
-        except (OSError, SyntaxError, ValueError):
+        except OSError, SyntaxError, ValueError:
             return
         if found.looks_above and self._home:
             self._bases.add(str(Path(self._home).parent))

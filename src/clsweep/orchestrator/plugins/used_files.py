@@ -24,7 +24,7 @@ FROM_A_HUB = re.compile(r".*(\.(pth?|ckpt|bin|safetensors|onnx|np[yz]|py)|/refs/
 OPENED_UNSEEN = (".safetensors", ".onnx", ".h5", ".hdf5", ".parquet", ".arrow", ".faiss", ".so")
 """Compiled code opens these, and no hook sees it. So they count as used if they are named."""
 
-_recording: "UsedFiles | None" = None
+_recording: UsedFiles | None = None
 
 
 def is_installed(path: str) -> bool:

@@ -1,7 +1,5 @@
 """A table, or its searches, in each format of `clsweep report`."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

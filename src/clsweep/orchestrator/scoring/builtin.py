@@ -1,7 +1,5 @@
 """The built-in metrics. docs/metrics.md defines each in words."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +17,6 @@ from clsweep.orchestrator.scoring.selections import Selection
 from clsweep.orchestrator.seeding import seeded_globals
 from clsweep.streams.feed import Feed
 
-Value = TypeVar("Value")
 DEFAULT_BATCH_SIZE = 1000
 BATCH_PIXELS = 4 << 20
 """By default, a batch of large images is cut to this many numbers."""
@@ -75,13 +74,13 @@ class Inference:
             self._watch.learner = learner
         self.learner_may_have_changed()
 
-    def for_state(self, key: Hashable, make: Callable[[], Value]) -> Value:
+    def for_state[Value](self, key: Hashable, make: Callable[[], Value]) -> Value:
         """`make()`, remembered until the learner may have changed."""
         if key not in self._of_state:
             self._of_state[key] = make()
         return self._of_state[key]
 
-    def for_embedding(self, key: Hashable, make: Callable[[], Value]) -> Value:
+    def for_embedding[Value](self, key: Hashable, make: Callable[[], Value]) -> Value:
         """`make()`, remembered for as long as `embed` gives the same answers."""
         self._check_embedding()
         if key not in self._of_embedding:

@@ -1,7 +1,5 @@
 """What a metric is. Ours and the user's are the same kind of object."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from enum import IntEnum

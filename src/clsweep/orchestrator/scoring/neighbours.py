@@ -6,8 +6,6 @@ reference that it cannot rule out is measured in float64. So the neighbours depe
 sketches, nor on how queries and references are divided into blocks.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -35,7 +35,7 @@ class _Search:
     """With this many labelled images."""
 
     @staticmethod
-    def unbegun(count: int) -> "_Search":
+    def unbegun(count: int) -> _Search:
         return _Search(Nearest.unknown(count, 1), np.zeros(count, np.int64))
 
 

@@ -155,7 +155,7 @@ class Scorer:
                 raise ValueError(f"the learner's sizes() has {metric.name} too. Rename one.")
             with self.inference.reading("metric", metric.name, test.step):
                 return _measurement(metric, test)
-        except (DivergedError, ContractError, torch.OutOfMemoryError):
+        except DivergedError, ContractError, torch.OutOfMemoryError:
             raise
         except Exception as error:
             self._note_error(metric.name, error)

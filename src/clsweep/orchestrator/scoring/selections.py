@@ -4,8 +4,6 @@ An embedding's last bits can depend on the batch that its image is in. So the cu
 the set and the batch size, and not on what else is scored, or when.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -3,8 +3,6 @@
 It keeps a second driver from wasting work. No result depends on it.
 """
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os
@@ -47,7 +45,7 @@ def live_claim(root: Folder) -> dict[str, Any] | None:
         process = psutil.Process(claim["pid"])
         is_same = abs(process.create_time() - claim["started"]) < 2
         return claim if is_same and process.status() != psutil.STATUS_ZOMBIE else None
-    except (OSError, ValueError, KeyError, TypeError, psutil.Error):
+    except OSError, ValueError, KeyError, TypeError, psutil.Error:
         return None
 
 

@@ -49,7 +49,7 @@ def encode(curves: Curves) -> bytes:
 def decode(data: bytes) -> Curves:
     """A file with no `trial` column, as format 1 wrote them, is all the training's."""
     columns = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False).to_pydict()
-    points = list(map(Point, *(columns[name] for name in Point._fields)))
+    points = list(map(Point, *(columns[name] for name in Point._fields), strict=True))
     curves: Curves = defaultdict(list)
     for trial, point in zip(columns.get("trial", [TRAINING] * len(points)), points, strict=True):
         curves[trial].append(point)

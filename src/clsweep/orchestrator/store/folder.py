@@ -1,7 +1,5 @@
 """A sweep's folder: its manifest, and its copies of the user's code, files and data."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections import defaultdict

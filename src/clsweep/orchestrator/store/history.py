@@ -1,7 +1,5 @@
 """What a training's folder says about it. `docs/folder.md` describes the files."""
 
-from __future__ import annotations
-
 import json
 import re
 import uuid
@@ -57,7 +55,7 @@ class StoredAttempt:
         """Those that it was begun for. None if it did not get that far."""
         try:
             about = json.loads(self.folder.read(ATTEMPT))
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             return []
         if self.format_1_trial:
             about = format1.attempt(about)

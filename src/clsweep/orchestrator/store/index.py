@@ -29,7 +29,7 @@ class Index:
         try:
             lines = gzip.decompress(self._root.read(INDEX)).splitlines()
             return {path: text.encode() for path, text in map(json.loads, lines)}
-        except (OSError, EOFError, ValueError, zlib.error):
+        except OSError, EOFError, ValueError, zlib.error:
             return {}
 
     def read_ahead(self, paths: Iterable[str]) -> None:

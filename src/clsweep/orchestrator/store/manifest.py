@@ -1,7 +1,5 @@
 """`sweep.json`: the sweep that was last run in a folder, and what `evaluate` has added to it."""
 
-from __future__ import annotations
-
 import json
 import uuid
 from dataclasses import dataclass, field, replace

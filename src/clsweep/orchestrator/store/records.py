@@ -1,7 +1,5 @@
 """Checkpoints and results: small JSON files, written last, that name other files."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import re
@@ -66,7 +64,7 @@ class Record:
         """The file in that role, if its checksum holds."""
         try:
             data = self.training.read(self.path(role))
-        except (FileNotFoundError, KeyError):
+        except FileNotFoundError, KeyError:
             raise DamagedError(f"the {role} of {self} is missing") from None
         if hashlib.sha256(data).hexdigest() != self.content["files"][role][1]:
             raise DamagedError(f"{self.training}/{self.path(role)} fails its checksum")

@@ -1,7 +1,5 @@
 """Each trial's state, from the folder and the driver's heartbeat."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass

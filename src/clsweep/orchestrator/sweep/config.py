@@ -1,7 +1,5 @@
 """A resolved sweep as plain records, which is also how its folder keeps it."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import dataclass, field, replace
 from functools import cached_property

@@ -3,8 +3,6 @@
 Settings are flat here, as `learner.lr`, however they were nested, and each knows its origin.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
@@ -17,10 +17,9 @@ from clsweep.orchestrator.sweep.columns import ScoringResolver
 from clsweep.orchestrator.sweep.config import Config, Resources
 from clsweep.orchestrator.sweep.overrides import SPACE, Entry, Layer
 from clsweep.orchestrator.sweep.stream_section import StreamResolver
-from clsweep.orchestrator.sweep.validation import Model, required, section, validate
+from clsweep.orchestrator.sweep.validation import required, section, validate
 from clsweep.streams.dataset import Dataset
 
-Value = TypeVar("Value")
 FIGURE: TypeAdapter[Any] = TypeAdapter(tuple[float] | tuple[float, float])
 
 
@@ -49,13 +48,13 @@ class Resolver:
         self.streams = StreamResolver(place)
         self.scoring = ScoringResolver(place)
 
-    def _once(self, key: Any, make: Callable[[], Value]) -> Value:
+    def _once[Value](self, key: Any, make: Callable[[], Value]) -> Value:
         text = repr(key)
         if text not in self._known:
             self._known[text] = make()
         return self._known[text]
 
-    def _validate(
+    def _validate[Model: BaseModel](
         self, model: type[Model], name: str, entries: Layer, also: Iterable[str] = ()
     ) -> Model:
         key = (id(model), [(key, entry.value) for key, entry in entries.items()])

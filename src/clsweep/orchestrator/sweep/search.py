@@ -1,7 +1,5 @@
 """A row's search as plain records: its settings, a sample, and the winner."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal

@@ -2,14 +2,12 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from clsweep.errors import InputError, suggest
 from clsweep.orchestrator.sweep.overrides import Entry, Layer
-
-Model = TypeVar("Model", bound=BaseModel)
 
 
 def section(layer: Layer, name: str) -> Layer:
@@ -37,7 +35,7 @@ def required(layer: Layer, key: str, example: str, place: str, may_be_list: bool
     return layer[key]
 
 
-def validate(
+def validate[Model: BaseModel](
     model: type[Model], name: str, entries: Layer, place: str, also: Iterable[str] = ()
 ) -> Model:
     """Build `model` from the `entries` of the section `name`, or raise InputError.

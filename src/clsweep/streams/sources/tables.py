@@ -75,7 +75,7 @@ def read_table(path: Path) -> Table:
         return ParquetTable(path)
     try:
         return _json_lines(path) if path.suffix.lower() in JSON_LINES else CsvTable(path)
-    except (UnicodeDecodeError, csv.Error):
+    except UnicodeDecodeError, csv.Error:
         raise _not_text(path) from None
 
 
@@ -95,7 +95,7 @@ def _json_lines(path: Path) -> Table:
         for row, (number, line) in enumerate(lines):
             try:
                 record = dict(json.loads(line).items())
-            except (ValueError, AttributeError):
+            except ValueError, AttributeError:
                 raise InputError(f"{path}:{number}: expected one JSON object a line.") from None
             for name in [name for name in record if name not in columns]:
                 columns[name] = Texts([None] * row)
