@@ -27,7 +27,7 @@ available_node_types:
   gpu:
     min_workers: 0
     max_workers: 8
-    resources: {CPU: 4, GPU: 1}  # Four trials at a quarter each.
+    resources: {CPU: 4, GPU: 1}  # One pack of five trials, or four in actors of their own.
     node_config:
       InstanceType: g6.xlarge
       ImageId: *image

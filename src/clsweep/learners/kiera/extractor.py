@@ -49,6 +49,8 @@ class Extractor:
         self.network = networks.build(kind, shape, device, settings.exact)
         # The convolutions are too small to gain from fewer bits.
         self.precision = choose_precision(device, settings.exact or kind != "dense")
+        if isinstance(self.network, networks.FusedPooling):
+            self.precision = "float32 in Triton"  # Its sums have another order than cuDNN's.
         weights = self.network.initial_weights(seeded(seed, "extractor"))
         self.load_state_dict({"weights": weights, "updates": 0})
 

@@ -12,9 +12,9 @@ from clsweep.orchestrator.plugins.code import Code
 
 SAME_RESULTS = {
     "77154c7311e7b70c": "d7f14b0599e6807e",  # curl
-    "cfaf62a5aa4070ce": "2cd2c00658de1bea",  # kiera
+    "6a5962eea22f8dbc": "2cd2c00658de1bea",  # kiera
     "663e382f297662e3": "dd0c4240b8d8d6e0",  # stam
-    "b79f1050189e6681": "0320f78a3cc833e8",  # dcn and ae-kmeans
+    "274384ed41fa52c7": "0320f78a3cc833e8",  # dcn and ae-kmeans
     "21afaaa7195d5bc7": "e53340e327d1c8a3",  # labels-only
     "33343bba38f0e089": "",  # the streams
     "d0df18c5055d0067": "",  # the scoring
