@@ -73,14 +73,14 @@ def page():
         row = digest(configs(record["preset"])[record["config"]].settings())
         seeds[row][record["changes"]].setdefault(record["seed"], record)
 
-    def table(presets, *metrics, only=None, ending=""):
+    def table(presets, *metrics, only=None, holding=""):
         lines = [
             ["Row", "n", *(f"`{name}`" for name in metrics), "Device"],
             ["---"] * (len(metrics) + 3),
         ]
         for preset in presets.split():
             for label, config in configs(preset).items():
-                if (only and label not in only) or not label.endswith(ending):
+                if (only and label not in only) or holding not in label:
                     continue
                 name = f"{preset} {label}".removesuffix(" kiera") if " " in presets else label
                 for changes, runs in seeds[digest(config.settings())].items() or [("", {})]:
