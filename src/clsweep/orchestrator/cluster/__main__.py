@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections import deque
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -20,6 +21,9 @@ from clsweep.errors import InputError
 from clsweep.orchestrator import processes
 from clsweep.orchestrator.cluster import connection, learners, shards, tuning
 from clsweep.orchestrator.training.job import Job
+
+SAVE_SECONDS = 10
+"""For trials whose nodes outlive the head. When this process ends, Ray kills its actors."""
 
 
 def main(line: Connection) -> None:
@@ -79,6 +83,7 @@ def _listen(
 def _end_with_the_head(scratch: str) -> None:
     """The signal that stops the run may have ended a joined cluster too."""
     connection.wait_until_the_head_is_gone()
+    time.sleep(SAVE_SECONDS)
     _end(scratch)
 
 
