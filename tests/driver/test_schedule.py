@@ -1,5 +1,8 @@
 """The schedule alone: real plans and folders, and made-up news in place of workers."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import pytest
 
 from clsweep.errors import InputError
@@ -9,6 +12,7 @@ from clsweep.orchestrator.store.attempt import Attempt
 from clsweep.orchestrator.store.status import TrialState
 from clsweep.orchestrator.sweep import expand
 from clsweep.orchestrator.training.job import Capacity, Ending, Progress, death
+from clsweep.orchestrator.training.pack import Pack
 from clsweep.orchestrator.training.worker import Worker
 from clsweep.streams.shards import Shard
 from tests.helpers import OWN_METRICS, SMALL_CURL, run_here, sweep
@@ -179,6 +183,14 @@ def test_a_worker_that_dies_after_saving_its_result_has_finished():
     assert schedule.update(death(job.work.id, "killed")).state == TrialState.FINISHED
     [ending] = schedule.endings.values()
     assert (ending.state, "nmi" in ending.metrics, taken(schedule)) == ("finished", True, [])
+
+
+def test_a_worker_that_cannot_see_the_folder_says_so_and_writes_nothing():
+    [job] = taken(begun(seeds=1))
+    pack = Pack([replace(job, folder="elsewhere")], lambda data: Shard(data).ask, capture=True)
+    [progress] = pack.advance(lambda: False)
+    assert (progress.fault, "cannot see" in progress.error) == ("storage", True)
+    assert not Path("elsewhere").exists()
 
 
 def test_when_ray_is_lost_only_the_running_jobs_have_died():

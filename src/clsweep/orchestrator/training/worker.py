@@ -74,7 +74,8 @@ class Worker:
                 host = socket.gethostname()
                 cause = f"{host} cannot see {self.folder}. Use shared storage, such as s3://."
                 return Progress(self.work.id, TrialState.FAILED, error=cause, fault="storage")
-            progress = self._advance(should_stop)
+            with contextlib.nullcontext() if self.shared_device else self.watched():
+                progress = self._advance(should_stop)
         except (Exception, SystemExit) as error:
             progress = self._failure(error)
         if progress.state != TrialState.RUNNING:
@@ -82,7 +83,7 @@ class Worker:
         return progress
 
     def watched(self) -> contextlib.AbstractContextManager:
-        """Around `advance`. In the user's own process it may be in a debugger, and is left."""
+        """In the user's own process it may be waiting in a debugger, and is never ended."""
         if not self._capture:
             return contextlib.nullcontext()
         return capture.ended_after(SLICE_SECONDS + self.job.hang_seconds, self.attempt.log)
