@@ -21,7 +21,7 @@ test-slow: $(READY)
 	$(BIN)/pytest -m slow
 
 chaos: $(READY)
-	$(BIN)/pytest -m chaos --capture no
+	$(BIN)/pytest -m chaos --capture no --stepwise
 
 lint: $(READY)
 	$(BIN)/ruff check .

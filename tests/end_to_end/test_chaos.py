@@ -5,6 +5,7 @@ cluster of two nodes. A checkpoint follows every batch, so most kills fall in th
 """
 
 import contextlib
+import math
 import os
 import random
 import shutil
@@ -47,6 +48,7 @@ TITLES = {
 }
 RESCORING = "eval.labels_per_class=9"
 PATIENCE = 600
+KILLS, PARTS = 1000, 13
 
 
 def chaotic_sweep():
@@ -154,10 +156,13 @@ def test_a_few_kills_change_nothing(unbroken):
 
 
 @pytest.mark.chaos
-def test_a_thousand_kills_change_nothing(unbroken):
-    chance, hits, rounds = random.Random(0), Counter(), 0
-    while hits["during run"] + hits["during evaluate"] < 1000:
-        weights = JOINED if rounds % 2 else PRIVATE
-        targets = chance.choices(list(weights), list(weights.values()), k=100)
+@pytest.mark.parametrize("part", range(PARTS))
+def test_a_thousand_kills_change_nothing(part, unbroken):
+    """Each part has its own seed, so `pytest --stepwise` can go on with a run that was stopped."""
+    chance, hits = random.Random(part), Counter()
+    weights = JOINED if part % 2 else PRIVATE
+    while (missing := math.ceil(KILLS / PARTS) - hits["during run"] - hits["during evaluate"]) > 0:
+        # A quarter are kept back for `evaluate`, which ends before it has met most of them.
+        targets = chance.choices(list(weights), list(weights.values()), k=missing * 4 // 3 + 1)
         hits += play_round(targets, chance, is_joined=weights is JOINED)
-        print(f"After {(rounds := rounds + 1)} rounds: {dict(sorted(hits.items()))}", flush=True)
+    print(f"Part {part}: {dict(sorted(hits.items()))}", flush=True)
