@@ -185,11 +185,11 @@ def test_a_worker_that_dies_after_saving_its_result_has_finished():
     assert (ending.state, "nmi" in ending.metrics, taken(schedule)) == ("finished", True, [])
 
 
-def test_a_worker_that_cannot_see_the_folder_says_so_and_writes_nothing():
-    [job] = taken(begun(seeds=1))
-    pack = Pack([replace(job, folder="elsewhere")], lambda data: Shard(data).ask, capture=True)
-    [progress] = pack.advance(lambda: False)
-    assert (progress.fault, "cannot see" in progress.error) == ("storage", True)
+@pytest.mark.parametrize("seeds", [1, 2])
+def test_a_worker_that_cannot_see_the_folder_says_so_and_writes_nothing(seeds):
+    jobs = [replace(job, folder="elsewhere") for job in taken(begun(seeds=seeds))]
+    news = Pack(jobs, lambda data: Shard(data).ask, capture=True).advance(lambda: False)
+    assert [(one.fault, "cannot see" in one.error) for one in news] == [("storage", True)] * seeds
     assert not Path("elsewhere").exists()
 
 

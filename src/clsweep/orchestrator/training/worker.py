@@ -7,7 +7,7 @@ import time
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +70,7 @@ class Worker:
     def advance(self, should_stop: Callable[[], bool]) -> Progress:
         """Work for about a second, or to the end of the batch in hand. Errors are reported."""
         try:
-            if not self._session and not self.folder.root.has(MANIFEST):
+            if not self._sees_folder:
                 host = socket.gethostname()
                 cause = f"{host} cannot see {self.folder}. Use shared storage, such as s3://."
                 return Progress(self.work.id, TrialState.FAILED, error=cause, fault="storage")
@@ -82,9 +82,14 @@ class Worker:
             self.close()
         return progress
 
+    @cached_property
+    def _sees_folder(self) -> bool:
+        """If not, nothing may be written: even a log would leave a stray folder on this node."""
+        return self.folder.root.has(MANIFEST)
+
     def watched(self) -> contextlib.AbstractContextManager:
         """In the user's own process it may be waiting in a debugger, and is never ended."""
-        if not self._capture:
+        if not self._capture or not self._sees_folder:
             return contextlib.nullcontext()
         return capture.ended_after(SLICE_SECONDS + self.job.hang_seconds, self.attempt.log)
 
