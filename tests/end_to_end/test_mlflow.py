@@ -94,6 +94,26 @@ def test_the_mirror_follows_a_rerun_and_is_rebuilt_after_a_deletion_or_a_move():
     assert not list(filter(is_alive, served))
 
 
+@pytest.mark.parametrize("deaths", [pytest.param(2, marks=pytest.mark.slow), 3])
+def test_a_writer_that_dies_while_it_catches_up_is_replaced_twice(deaths, monkeypatch):
+    finish, killed = mirror_client.MirrorClient.finish, set()
+
+    def finish_under_fire(client, hurry):
+        def kill_the_writer():
+            if len(killed) < deaths:
+                killed.add(client._process.pid)
+                client._process.kill()
+            return hurry()
+
+        return finish(client, kill_the_writer)
+
+    monkeypatch.setattr(mirror_client.MirrorClient, "finish", finish_under_fire)
+    code, _, said = run_here(sweep())
+    assert (code, len(killed), "its writer stopped" in said) == (0, deaths, deaths == 3)
+    if deaths == 2:
+        assert_mirrored("out")
+
+
 @pytest.mark.slow
 def test_the_mirror_follows_later_scoring_and_is_rebuilt_from_an_export(orders):
     def run_ids():

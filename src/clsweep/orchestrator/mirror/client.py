@@ -17,6 +17,8 @@ HURRIED_SECONDS = 5
 """How long MLflow gets to catch up once the user has asked the run to stop."""
 REVIVAL_SECONDS = 30
 """A writer that has died is started again at most this often."""
+LAST_TRIES = 3
+"""Writers that may die while MLflow catches up at the end, before that is left to the next run."""
 SERVER_SECONDS = 20
 """At the end a server gets this long to catch up,"""
 SECONDS_PER_TRIAL = 0.5
@@ -58,7 +60,19 @@ class MirrorClient:
 
     def finish(self, hurry: Callable[[], bool], is_patient: bool = False) -> str | None:
         """Wait for the mirror to catch up, or say why it has not."""
-        self._revive()
+        for _ in range(LAST_TRIES):
+            self._revive()
+            try:
+                return self._wait_for_end(hurry, is_patient)
+            except EOFError, OSError:
+                processes.end_session(self._process.pid)
+                self._process.wait()
+            if hurry():
+                break
+        return f"its writer stopped (see {self._log})"
+
+    def _wait_for_end(self, hurry: Callable[[], bool], is_patient: bool) -> str | None:
+        """Raises if the writer dies."""
         self._outbox.put("finish")
         deadline = time.monotonic() + (
             SERVER_SECONDS if tracking_server() and not is_patient else float("inf")
@@ -67,12 +81,9 @@ class MirrorClient:
         while time.monotonic() < min(deadline, hurried):
             if hurry():
                 hurried = min(hurried, time.monotonic() + HURRIED_SECONDS)
-            try:
-                if not self._line.poll(0.1):
-                    continue
-                kind, detail = self._line.recv()
-            except EOFError, OSError:
-                return f"its writer stopped (see {self._log})"
+            if not self._line.poll(0.1):
+                continue
+            kind, detail = self._line.recv()
             if kind == "finished":
                 return detail
             deadline += SECONDS_PER_TRIAL
