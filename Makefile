@@ -21,7 +21,7 @@ test-slow: $(READY)
 	$(BIN)/pytest -m slow
 
 chaos: $(READY)
-	$(BIN)/pytest -m chaos --capture no --stepwise
+	$(BIN)/pytest -m chaos --capture no
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -158,7 +158,7 @@ def test_a_few_kills_change_nothing(unbroken):
 @pytest.mark.chaos
 @pytest.mark.parametrize("part", range(PARTS))
 def test_a_thousand_kills_change_nothing(part, unbroken):
-    """Each part has its own seed, so `pytest --stepwise` can go on with a run that was stopped."""
+    """Each part has its own seed, so one that failed or was stopped can be run by itself."""
     chance, hits = random.Random(part), Counter()
     weights = JOINED if part % 2 else PRIVATE
     while (missing := math.ceil(KILLS / PARTS) - hits["during run"] - hits["during evaluate"]) > 0:
