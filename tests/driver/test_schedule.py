@@ -1,16 +1,20 @@
 """The schedule alone: real plans and folders, and made-up news in place of workers."""
 
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from clsweep.errors import InputError
+from clsweep.files import Folder
 from clsweep.orchestrator.driver.plan import Plan
 from clsweep.orchestrator.driver.schedule import BROKEN_AFTER, MAX_WAITING, Schedule
 from clsweep.orchestrator.store.attempt import Attempt
 from clsweep.orchestrator.store.status import TrialState
 from clsweep.orchestrator.sweep import expand
+from clsweep.orchestrator.training.capture import HANG
 from clsweep.orchestrator.training.job import Capacity, Ending, Progress, death
 from clsweep.orchestrator.training.pack import Pack
 from clsweep.orchestrator.training.worker import Worker
@@ -191,6 +195,32 @@ def test_a_worker_that_cannot_see_the_folder_says_so_and_writes_nothing(seeds):
     news = Pack(jobs, lambda data: Shard(data).ask, capture=True).advance(lambda: False)
     assert [(one.fault, "cannot see" in one.error) for one in news] == [("storage", True)] * seeds
     assert not Path("elsewhere").exists()
+
+
+@pytest.mark.parametrize("seeds", [1, 2])
+def test_a_folder_that_cannot_be_read_is_a_storage_fault(seeds, monkeypatch):
+    def refuse(folder, name):
+        raise OSError("the share is gone")
+
+    pack = Pack(taken(begun(seeds=seeds)), lambda data: Shard(data).ask, capture=True)
+    monkeypatch.setattr(Folder, "has", refuse)
+    news = pack.advance(lambda: False)
+    assert [(one.fault, "is gone" in one.error) for one in news] == [("storage", True)] * seeds
+
+
+def test_the_stack_of_a_hang_goes_to_the_log_even_after_that_is_closed():
+    script = """
+import time
+from clsweep.orchestrator.training.capture import ended_after
+log = open("log", "w")
+with ended_after(0.2, log):
+    log.close()
+    checkpoint = open("checkpoint", "w")
+    time.sleep(60)
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 1
+    assert HANG.search(Path("log").read_text())
+    assert Path("checkpoint").read_text() == ""
 
 
 def test_when_ray_is_lost_only_the_running_jobs_have_died():

@@ -65,8 +65,7 @@ class MirrorClient:
             try:
                 return self._wait_for_end(hurry, is_patient)
             except EOFError, OSError:
-                processes.end_session(self._process.pid)
-                self._process.wait()
+                self.abandon()
             if hurry():
                 break
         return f"its writer stopped (see {self._log})"

@@ -53,11 +53,14 @@ def _watch_crashes(is_wanted: bool) -> None:
 @contextlib.contextmanager
 def ended_after(seconds: float, log: TextIO) -> Iterator[None]:
     """Write every thread's stack and end the process, even if C code never gives Python a turn."""
-    faulthandler.dump_traceback_later(seconds, exit=True, file=log)
+    # The log may be closed meanwhile, and its descriptor would then go to another file.
+    descriptor = os.dup(log.fileno())
+    faulthandler.dump_traceback_later(seconds, exit=True, file=descriptor)
     try:
         yield
     finally:
         faulthandler.cancel_dump_traceback_later()
+        os.close(descriptor)
 
 
 def cause_of_death(log: str) -> str | None:

@@ -35,13 +35,13 @@ class Pack:
     def advance(self, should_stop: Callable[[], bool]) -> list[Progress]:
         """Work for about a second, and give the news of each job that was running."""
         workers = self.running
-        if len(self.jobs) == 1:
-            news = [workers[0].advance(should_stop)]
-        else:
-            if not self._has_begun:
-                self._begin()
-            slices = [partial(worker.advance, should_stop) for worker in workers]
-            with workers[0].watched():  # A process has only one such timer.
+        with workers[0].watched():  # A process has only one such timer.
+            if len(self.jobs) == 1:
+                news = [workers[0].advance(should_stop)]
+            else:
+                if not self._has_begun:
+                    self._begin()
+                slices = [partial(worker.advance, should_stop) for worker in workers]
                 news = take_turns(slices, [self._streams.get(worker) for worker in workers])
         self.running = [
             worker

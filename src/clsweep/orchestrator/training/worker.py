@@ -74,8 +74,7 @@ class Worker:
                 host = socket.gethostname()
                 cause = f"{host} cannot see {self.folder}. Use shared storage, such as s3://."
                 return Progress(self.work.id, TrialState.FAILED, error=cause, fault="storage")
-            with contextlib.nullcontext() if self.shared_device else self.watched():
-                progress = self._advance(should_stop)
+            progress = self._advance(should_stop)
         except (Exception, SystemExit) as error:
             progress = self._failure(error)
         if progress.state != TrialState.RUNNING:
@@ -88,10 +87,11 @@ class Worker:
         return self.folder.root.has(MANIFEST)
 
     def watched(self) -> contextlib.AbstractContextManager:
-        """In the user's own process it may be waiting in a debugger, and is never ended."""
-        if not self._capture or not self._sees_folder:
-            return contextlib.nullcontext()
-        return capture.ended_after(SLICE_SECONDS + self.job.hang_seconds, self.attempt.log)
+        """End the process if it hangs, unless it is the user's own, which may be in a debugger."""
+        with contextlib.suppress(OSError):  # `advance` meets the same error, and reports it.
+            if self._capture and self._sees_folder:
+                return capture.ended_after(SLICE_SECONDS + self.job.hang_seconds, self.attempt.log)
+        return contextlib.nullcontext()
 
     def _failure(self, error: BaseException) -> Progress:
         self.error = error
