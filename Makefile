@@ -38,7 +38,7 @@ check-wheel: wheel
 	set -e; place=$$(mktemp -d); trap 'rm -rf "$$place"' EXIT; \
 	$(PYTHON) -m venv "$$place/env"; \
 	"$$place/env/bin/pip" install --quiet --no-compile dist/*.whl; \
-	cd "$$place"; CLSWEEP_CACHE="$$place/cache" env/bin/clsweep run demo; \
+	cd "$$place"; CLSWEEP_CACHE="$$place/cache" env/bin/clsweep run demo seeds=1; \
 	test -n "$$(find sweeps/demo/mlflow-artifacts -name report.html)"
 
 bench: $(READY)
