@@ -48,7 +48,7 @@ def feed_of(scenario, seed=0, shape=(1, 8, 8), parts=1, validation=False):
 def batches(source, position=0):
     found = []
     for block in source.blocks(position):
-        found += np.split(block.images, np.cumsum(list(map(len, block.batches)))[:-1])
+        found += block.images_by_batch()
     return [batch.tobytes() for batch in found]
 
 
@@ -290,3 +290,13 @@ def test_domains_has_a_task_for_each_value():
     assert sites(dataset, domain_order=["s2", "s10", "s1"])[0] == [{"s2"}, {"s10"}, {"s1"}]
     unseen = replace(dataset, is_test=dataset.columns["site"] == "s2")
     assert sites(unseen) == ([{"s1"}, {"s10"}], False, 102)
+
+
+def test_small_batches_share_a_request_up_to_a_block_and_look_as_they_do_alone(scenario):
+    source, requests = feed_of(scenario), []
+    reader, source.block_rows = source._reader, 10
+    source._reader = lambda rows: requests.append(len(rows)) or reader(rows)
+    wanted = np.split(np.arange(33), [3, 7, 10, 14, 28])
+    together = list(source.each(wanted))
+    assert requests == [10, 4, 14, 5]
+    assert [one.tobytes() for one in together] == [source.images(one).tobytes() for one in wanted]

@@ -24,6 +24,10 @@ class Block:
     images: np.ndarray
     """The images of all, as uint8 (N, C, H, W)."""
 
+    def images_by_batch(self) -> list[np.ndarray]:
+        ends = np.cumsum([len(rows) for rows in self.batches])
+        return np.split(self.images, ends[:-1])
+
 
 class Feed:
     def __init__(self, stream: Stream, reader: Reader) -> None:
@@ -43,12 +47,25 @@ class Feed:
     def batches(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The whole stream, as each batch's rows and its uint8 (N, C, H, W) images."""
         for block in self.blocks():
-            ends = np.cumsum([len(rows) for rows in block.batches])
-            yield from zip(block.batches, np.split(block.images, ends[:-1]), strict=True)
+            yield from zip(block.batches, block.images_by_batch(), strict=True)
 
     def each(self, batches: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """For each array of rows, their images as uint8 (N, C, H, W)."""
-        return (block.images for block in self._fetch([rows] for rows in batches))
+        for block in self._fetch(self._in_blocks(batches)):
+            yield from block.images_by_batch()
+
+    def _in_blocks(self, batches: Iterable[np.ndarray]) -> Iterator[list[np.ndarray]]:
+        """As many at a time as fit in a block, since a request costs more than a small batch."""
+        plan: list[np.ndarray] = []
+        planned_rows = 0
+        for rows in batches:
+            if plan and planned_rows + len(rows) > self.block_rows:
+                yield plan
+                plan, planned_rows = [], 0
+            plan.append(rows)
+            planned_rows += len(rows)
+        if plan:
+            yield plan
 
     def images(self, rows: np.ndarray) -> np.ndarray:
         """(N,) rows to uint8 (N, C, H, W)."""
