@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
 
 import clsweep
-from clsweep.orchestrator.report import drawing, streams
+from clsweep.orchestrator.report import drawing, stream_figures
 
 PANELS = {
     "iid, and each task of permuted and rotated": {"scenario": "iid"},
@@ -34,7 +34,7 @@ def draw(folder):
     for axes, (title, settings) in zip(figure.subplots(5, 2).flat, PANELS.items(), strict=True):
         dataset = ["digits", file] if "list" in title else file
         stream = clsweep.stream({"dataset": dataset, "batch_size": 25} | settings)
-        streams.draw_timeline(axes, stream.feed.stream)
+        stream_figures.draw_timeline(axes, stream.feed.stream)
         axes.set_title(title)
         axes.tick_params(axis="y", labelsize=6)
     return figure

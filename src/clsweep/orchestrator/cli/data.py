@@ -10,6 +10,8 @@ from clsweep.errors import InputError
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from clsweep.streams.stream import Stream
+
 WHAT = "A built-in data set, a path to your own, a preset or a sweep file."
 PICTURES = (".png", ".pdf", ".svg")
 
@@ -42,11 +44,9 @@ def show(
     ] = None,
 ) -> None:
     """Say what a data set is taken to hold, and which tasks its stream has."""
-    from clsweep.orchestrator.report import drawing, streams
+    from clsweep.orchestrator.report import streams
     from clsweep.orchestrator.sweep.inspecting import stream_layers, with_a_scenario
     from clsweep.orchestrator.sweep.stream_section import StreamResolver
-    from clsweep.streams.feed import Feed
-    from clsweep.streams.shards import Shard
 
     for file in filter(None, (sheet, timeline)):
         if Path(file).suffix.lower() not in PICTURES:
@@ -63,12 +63,21 @@ def show(
         stream = resolver.stream(layer, dataset, seed, split)
         print(f"\nThe {resolver.resolve(layer).found.name} stream at seed {seed}:")
         print(*streams.describe_stream(stream), "", sep="\n")
-        ending = f"-{number}" if len(layers) > 1 else ""
-        with drawing.styled():
-            if sheet:
-                _save(streams.sample_sheet(Feed(stream, Shard(dataset).ask)), sheet, ending)
-            if timeline:
-                _save(streams.timeline(stream), timeline, ending)
+        if sheet or timeline:
+            _draw(stream, sheet, timeline, ending=f"-{number}" if len(layers) > 1 else "")
+
+
+def _draw(stream: Stream, sheet: str | None, timeline: str | None, ending: str) -> None:
+    from clsweep.orchestrator.report import drawing, stream_figures
+    from clsweep.streams.feed import Feed
+    from clsweep.streams.shards import Shard
+
+    with drawing.styled():
+        if sheet:
+            feed = Feed(stream, Shard(stream.dataset).ask)
+            _save(stream_figures.sample_sheet(feed), sheet, ending)
+        if timeline:
+            _save(stream_figures.timeline(stream), timeline, ending)
 
 
 def _save(figure: Figure, file: str, ending: str) -> None:
