@@ -2,6 +2,9 @@
 
 The learners change the shapes of their weights as they grow, so they keep them in plain dicts and
 not in modules.
+
+The float32 steps call torch's fused kernels by their private names. `torch.optim`'s public
+functions take two to three times as long on weights as small as KIERA's.
 """
 
 import math
