@@ -153,6 +153,20 @@ def test_run_trains_again_only_when_a_needed_state_is_gone(keep, overrides, need
     assert outcome("out") == outcome("fresh")
 
 
+@pytest.mark.parametrize(("scenario", "is_defined"), [("split", False), ("permuted", True)])
+def test_nothing_is_trained_or_promised_for_a_metric_that_the_stream_lacks(scenario, is_defined):
+    scoring = {"skip": ["defaults"], "metrics": ["linear_accuracy", "fwt"]}
+    file = sweep(stream={"dataset": "digits", "scenario": scenario}, eval=scoring, seeds=1)
+    run_here(file)
+    assert ("not kept: fwt" in evaluate("eval.labels_per_class=9")[2]) == is_defined
+    assert ("will run again" in run_here(file, "eval.labels_per_class=5")[2]) == is_defined
+    run_here(file, "eval.labels_per_class=5", out="fresh")
+    fresh = finals(of_row("fresh"))
+    assert ((0, "fwt", None) in fresh) == is_defined
+    [label] = {row["config"] for row in outcome("fresh")}
+    assert finals(of_row("out", label)) == fresh
+
+
 def test_a_row_of_evaluate_is_completed_once_the_sweep_asks_for_it():
     run_here(sweep())
     evaluate("eval.labels_per_class=9")

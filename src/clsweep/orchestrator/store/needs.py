@@ -7,6 +7,9 @@ from clsweep.orchestrator.store.history import History
 from clsweep.orchestrator.store.scores import Scores
 from clsweep.orchestrator.sweep.config import Columns, Trial
 
+DEFINED_BY_STREAM = {"bwt", "forgetting", "fwt"}
+"""Whether these have a value depends on the tasks alone, and not on how a row is scored."""
+
 
 @dataclass
 class Needs:
@@ -16,6 +19,8 @@ class Needs:
     from_training: list[str] = field(default_factory=list)
     absent: list[str] = field(default_factory=list)
     """They need states that were not kept, and nothing is trained for their sake."""
+    undefined: list[str] = field(default_factory=list)
+    """They need such states too, but another row has shown that they would have no value."""
     must_train: bool = False
 
     @property
@@ -24,7 +29,7 @@ class Needs:
 
     @property
     def metrics(self) -> list[str]:
-        return [*self.from_states, *self.from_training, *self.absent]
+        return [*self.from_states, *self.from_training, *self.absent, *self.undefined]
 
 
 def needs(
@@ -41,6 +46,8 @@ def needs(
         info = columns.info(name)
         if info.states_measured(per_task) <= kept:
             found.from_states.append(name)
+        elif name in DEFINED_BY_STREAM and _was_found_undefined(name, history):
+            found.undefined.append(name)
         elif may_train and name not in optional:
             found.from_training.append(name)
         elif scores and name in scores.partial and name not in outdated:
@@ -53,6 +60,14 @@ def needs(
     # A row with no metrics at all is still trained, and has the learner's own curves.
     found.must_train = bool(found.from_training) or (wants_training and not found.from_states)
     return found
+
+
+def _was_found_undefined(name: str, history: History) -> bool:
+    return any(
+        name in entry["measured"] and name not in entry["metrics"] and not entry["diverged"]
+        for record in history.results
+        for entry in record.content["scores"].values()
+    )
 
 
 def _lacking(
