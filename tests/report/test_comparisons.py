@@ -163,6 +163,13 @@ def test_kiera_counts_every_image_that_it_keeps():
     )
 
 
+def test_only_a_row_with_rivals_is_called_the_best():
+    variants = {"mine": {"grid": {"learner.scale": [1, 2]}}, "alone": {"learner.scale": 3}}
+    run_here(sweep(seeds=1, variants=variants), "eval.split=validation")
+    text = report("out", "--best", "nmi")
+    assert (text.count("has the best nmi"), "alone had no rival" in text) == (1, True)
+
+
 def test_best_gives_one_file_with_every_winner_that_works_elsewhere(monkeypatch):
     Path("project").mkdir()
     shutil.move("noise.npz", "project")

@@ -69,7 +69,7 @@ def test_a_change_reuses_nothing_says_so_and_keeps_the_old_results(orders, chang
 
     _, old = run(0)
     said, new = run(1)
-    assert "2 trials with saved work are not in this sweep" in said
+    assert "2 trials with saved work will leave the table" in said
     assert new != old
     learnt = len(orders.learnt())
     assert run(0)[1] == old

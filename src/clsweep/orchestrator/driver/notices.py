@@ -68,8 +68,8 @@ def _dropped(plan: Plan) -> str | None:
     if not count:
         return None
     return (
-        f"{count} trials with saved work are not in this sweep, and leave its table. "
-        "Their results stay in the folder, and come back with their settings."
+        f"{counted(count, 'trial')} with saved work will leave the table, being no longer in the "
+        "sweep. The results stay in the folder, and come back with their settings."
     )
 
 

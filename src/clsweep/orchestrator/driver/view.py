@@ -66,7 +66,8 @@ class View:
         elif trainings and trainings != self._requests:
             shared = f", with {counted(trainings, 'training')},"
         to_do = self.total - self._done_before
-        self.say(f"{self.name}: {verb} {to_do} of {self.total} trials{shared} in {plan.folder}")
+        total = counted(self.total, "trial")
+        self.say(f"{self.name}: {verb} {to_do} of {total}{shared} in {plan.folder}")
         self.show_searches(schedule)
 
     def _count(self, schedule: Schedule) -> None:

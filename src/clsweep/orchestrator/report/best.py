@@ -93,7 +93,10 @@ def _comments(name: str, rivals: list[Line], complete: list[Line], metric: Metri
     winner = ranking.winners(complete, metric)[0]
     split = winner.row.config.eval["split"]
     score = catalogue.number(metric, winner.mean(metric.name) or 0)
-    comments = [f"{winner.row.label} has the best {metric.name} ({score}) on the {split} images."]
+    label = winner.row.label
+    if len(rivals) == 1:
+        return [f"{label} had no rival. Its {metric.name} is {score} on the {split} images."]
+    comments = [f"{label} has the best {metric.name} ({score}) on the {split} images."]
     if passed_over := len(rivals) - len(complete):
         comments.append(f"{name}: {passed_over} configurations lack seeds, and were passed over.")
     if split == "test" and len(complete) > 1:

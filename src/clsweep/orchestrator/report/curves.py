@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from clsweep.orchestrator.report import catalogue
 from clsweep.orchestrator.report.drawing import (
     LOG_SCALE_RATIO,
+    MAX_TASK_BOUNDARIES,
     Drawing,
     Styles,
     legend,
@@ -94,10 +95,9 @@ def _draw_group(
     methods = [one for one in dict.fromkeys(line.method for line in plotted) if one in handles]
     if len(plotted) > 1:
         legend(figure, [handles[one] for one in methods], list(map(table.shown, methods)))
-    caption = (
-        f"{CAPTIONS[group]} Bands are ± one deviation over seeds; upright lines are task "
-        "boundaries."
-    )
+    caption = f"{CAPTIONS[group]} Bands are ± one deviation over seeds."
+    if any(1 < series.tasks <= MAX_TASK_BOUNDARIES for series in plotted.values()):
+        caption += " Upright lines are task boundaries."
     return Drawing("Over time", group, caption, figure)
 
 
@@ -114,6 +114,9 @@ def _draw_metric(
     Unless time is `in_tasks`, it is a share of the stream, which streams of any tasks have alike.
     """
     drawn = {line: series for line, series in plotted.items() if metric in series.curves}
+    if not drawn:
+        axes.text(0.5, 0.5, "not measured", ha="center", va="center", transform=axes.transAxes)
+        axes.set_yticks([])
     handles = {}
     for line, series in drawn.items():
         curve, colour = series.curves[metric], styles.colour(line.method)

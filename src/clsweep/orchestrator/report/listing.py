@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from typing import Any
 
+from clsweep.errors import counted
 from clsweep.orchestrator.report.sheet import Sheet, printable
 from clsweep.orchestrator.report.terminal import columns
 from clsweep.orchestrator.store.status import StoredTrial, TrialState
@@ -22,7 +23,7 @@ def _listed(header: list[str], body: list[list[str]]) -> str:
 def _counts(states: list[TrialState]) -> str:
     counts = Counter(states)
     parts = (f"{counts[state]} {state}" for state in TrialState if counts[state])
-    return f"{len(states)} trials: {', '.join(parts)}"
+    return f"{counted(len(states), 'trial')}: {', '.join(parts)}"
 
 
 def planned(trials: list[StoredTrial], changed: Collection[str], folder: str) -> str:

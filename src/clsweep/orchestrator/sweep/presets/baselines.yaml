@@ -1,4 +1,4 @@
-# Every built-in learner on one pass of Split MNIST, with the same labels.
+# KIERA, CURL, Mosaic, the baselines and the control on one pass of Split MNIST.
 stream: {dataset: mnist, scenario: split, classes_per_task: 2, batch_size: 1000}
 eval: {labels_per_class: 500}
 variants:
