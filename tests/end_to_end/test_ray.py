@@ -84,6 +84,7 @@ def test_killed_learners_shards_and_ray_recover_by_themselves(orders, no_mirror)
     assert outcome("out") == outcome("unbroken")
 
 
+@pytest.mark.slow
 def test_after_signals_and_a_killed_driver_the_same_command_carries_on(orders):
     file = sweep(
         seeds=4, run={"checkpoint_seconds": 1e6, "stall_seconds": 1}, resources={"cpu": 0.25}

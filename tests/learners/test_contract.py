@@ -44,7 +44,7 @@ MODES = [
     f"dirvae {VAE}",
     f"vade {VAE} pretraining=4 components=3",
 ]
-QUICK_DEFAULTS = ("curl", "kiera", "mosaic", "stam", "dcn", "ae-kmeans", "labels-only")
+QUICK_DEFAULTS = ("curl", "kiera", "mosaic", "stam", "labels-only")
 DEFAULTS = [
     name if name in QUICK_DEFAULTS else pytest.param(name, marks=pytest.mark.slow)
     for name in BUILTIN
