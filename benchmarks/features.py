@@ -21,8 +21,6 @@ SIDE = 12
 """Of the images, which have three colours."""
 CLASSES_PER_TASK = 3
 LEARNER = f"{measure.ROOT}/examples/online_kmeans.py:OnlineKmeans"
-NOTHING_EXTRA = ("knn_error_3", "knn_error_5", "knn_error_10")
-"""Skipped, so that what remains is mostly the metric that is timed."""
 
 
 def write_data(count, classes):
@@ -31,8 +29,8 @@ def write_data(count, classes):
     labels = random.integers(classes, size=count)
     patterns = random.integers(0, 100, (classes, SIDE, SIDE, 3), np.uint8)
     images = patterns[labels] + random.integers(0, 156, (count, SIDE, SIDE, 3), np.uint8)
-    columns = {"site": random.integers(classes // 3, size=count), "time": random.random(count)}
-    np.savez("data.npz", images=images, labels=labels, **columns)
+    sites = random.integers(classes // CLASSES_PER_TASK, size=count)
+    np.savez("data.npz", images=images, labels=labels, site=sites, time=random.random(count))
 
 
 def scenarios(tasks):
@@ -66,9 +64,7 @@ def from_python(streams):
     learner = call("train", clsweep.train, LEARNER, batches)
     call("score", clsweep.score, learner, batches)
     for metric in ("matched_accuracy", "linear_accuracy", "kmeans_accuracy"):
-        call(
-            f"score: {metric}", clsweep.score, learner, batches, metrics=metric, skip=NOTHING_EXTRA
-        )
+        call(f"score: {metric}", clsweep.score, learner, batches, metrics=metric, skip="knn_error")
     mosaic = call("train: mosaic", clsweep.train, "mosaic", batches)
     call("score: mosaic", clsweep.score, mosaic, batches)
 

@@ -5,16 +5,14 @@
 
 import argparse
 import contextlib
-from types import SimpleNamespace
 from unittest.mock import patch
 
 import torch
 
 import clsweep
-from clsweep.learners.distances import NearestNeighbours
 from clsweep.learners.kiera.layer import Layer
 from clsweep.learners.kiera.learner import Kiera
-from clsweep.streams.shards import Shard
+from clsweep.orchestrator.scoring.inference import as_input
 
 STREAM = {"dataset": "mnist", "scenario": "permuted", "tasks": 4, "batch_size": 1000}
 LABELS_PER_CLASS = 125
@@ -27,10 +25,7 @@ def farthest_centroid(batches):
 
     def changed(layer, x, centroids, clustering_weight):
         if centroids is not None:
-            search = NearestNeighbours(centroids.references)
-            centroids = SimpleNamespace(
-                references=search.references, nearest=lambda h: search.ranks(h).argmax(1)
-            )
+            centroids.nearest = lambda h: centroids.ranks(h).argmax(1)
         step(layer, x, centroids, clustering_weight)
 
     return patch.object(Layer, "step", changed)
@@ -65,8 +60,8 @@ def labelled_openings(batches):
 
     def changed(learner, chunk):
         rows = stream.labelled(next(tasks), LABELS_PER_CLASS)
-        images = stream.show(Shard(stream.dataset).images[rows], rows)
-        return learn_opening(learner, chunk._replace(images=torch.from_numpy(images) / 255))
+        images = as_input(batches.feed.images(rows), learner.device)
+        return learn_opening(learner, chunk._replace(images=images))
 
     return patch.object(Kiera, "_learn_opening", changed)
 
