@@ -1,6 +1,7 @@
 """Scoring asks a learner no more than it must, and what it remembers changes no result."""
 
 import threading
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from torch import nn
 from clsweep.orchestrator.scoring import inference, readouts
 from clsweep.orchestrator.scoring.builtin import DEFAULTS
 from clsweep.orchestrator.scoring.changes import AttributeWatch
+from clsweep.orchestrator.scoring.inference import Inference
 from tests.scoring.learners import Centroids, Pixels, digits, finished
 
 asked = []
@@ -80,6 +82,13 @@ def test_a_frozen_network_embeds_the_data_set_about_twice():
     asked.clear()
     finished(Frozen, digits(batch_size=30), DEFAULTS, labels_per_class=60)
     assert sum(asked) < 2 * 1797
+
+
+@pytest.mark.parametrize(("kind", "has_clusters"), [(Pixels, False), (Centroids, True)])
+def test_images_are_fetched_for_clustering_only_if_there_are_clusters(kind, has_clusters):
+    with patch.object(Inference, "images", autospec=True, side_effect=Inference.images) as images:
+        values = finished(kind, digits(), ["cluster_accuracy"]).values()
+    assert images.called == ("cluster_accuracy" in values) == has_clusters
 
 
 @pytest.mark.parametrize("kind", [Frozen, Sly, Locked, Noisy, Centroids])

@@ -17,7 +17,7 @@ SAME_RESULTS = {
     "274384ed41fa52c7": "0320f78a3cc833e8",  # dcn and ae-kmeans
     "21afaaa7195d5bc7": "e53340e327d1c8a3",  # labels-only
     "33343bba38f0e089": "",  # the streams
-    "d0df18c5055d0067": "",  # the scoring
+    "ee43d9909cb855e1": "",  # the scoring
 }
 """A fingerprint of our own code, and the one under which the same results were first released.
 

@@ -55,6 +55,8 @@ class Images:
 
     def _cluster(self) -> np.ndarray | None:
         inference, selection = self._inference, self._selection
+        if not inference.defines("cluster"):
+            return None
         numbers, found = list(selection.by_batch(self._places)), []
         for number, pixels in zip(numbers, inference.images(selection, numbers), strict=True):
             clusters = inference.cluster(pixels, selection.name, number)

@@ -173,10 +173,10 @@ class Inference:
         """One batch: uint8 (N, C, H, W) to (N,), or None if the learner has no clusters."""
         return answers.clusters(self._ask("cluster", images, place), len(images))
 
-    @property
-    def has_read_out(self) -> bool:
-        """Whether `class_scores` is the learner's own. It may still give None."""
-        return getattr(self.learner.class_scores, "__func__", None) is not Learner.class_scores
+    def defines(self, method: str) -> bool:
+        """Whether `cluster` or `class_scores` is the learner's own. It may still give None."""
+        function = getattr(getattr(self.learner, method), "__func__", None)
+        return function is not getattr(Learner, method)
 
     def class_scores_batch_size(self, labelled: int) -> int:
         """Each call goes over all the labelled images again, so by default it gets as many."""

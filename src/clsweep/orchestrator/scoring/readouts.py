@@ -75,7 +75,7 @@ class ReadOuts:
     def own(self) -> Predictions | None:
         """The classes with the highest `class_scores`, or None if the learner gives none."""
         inference, places = self.inference, np.flatnonzero(self.is_known)
-        if not inference.has_read_out or not len(places):
+        if not inference.defines("class_scores") or not len(places):
             return None
         labelled = inference.images_at(self.labelled, np.arange(len(self.labels)))
         found = Predictions(np.full(len(self.scored), NOBODY), np.full(len(self.scored), NOBODY))
