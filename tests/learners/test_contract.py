@@ -16,7 +16,6 @@ MODES = [
     # The stream is short, so these are what bring out the learners' other paths on it.
     f"curl {GROWING}",
     f"curl {GROWING} exact=true replay=dynamic replay_loss=smgr embedding=sampled",
-    f"curl {GROWING} replay_period=0.3 minibatch=10 epochs=2 binarise=none",
     f"curl {CURL} supervised=true",
     f"kiera {KIERA} extractor=pooling",
     f"kiera {KIERA} extractor=strided max_clusters=12 max_memory=2",
@@ -25,11 +24,8 @@ MODES = [
     "mosaic memory=50 merging=false renewal=0 features=pixels",
     "stam short_term=30 consolidation=3",
     f"dcn {KIERA} extractor=pooling clusters=40 regulariser=lwf",
-    f"dcn {KIERA} extractor=dense regulariser=lwf",
     f"ae-kmeans {KIERA} regulariser=si",
     f"self-supervised {RESNET} method=cla-e memory=fifo",
-    f"self-supervised {RESNET} memory=minred loss=simsiam views=photos",
-    f"self-supervised {RESNET} method=lump",
     "finetune hidden=[16] padding=1 minibatch=10",
     "ewc hidden=[16] softmax=task task_sample=20",
     "si hidden=[16] exact=true",
@@ -44,12 +40,21 @@ MODES = [
     f"dirvae {VAE}",
     f"vade {VAE} pretraining=4 components=3",
 ]
-QUICK_DEFAULTS = ("curl", "kiera", "mosaic", "stam", "labels-only")
-DEFAULTS = [
-    name if name in QUICK_DEFAULTS else pytest.param(name, marks=pytest.mark.slow)
-    for name in BUILTIN
+LONG_MODES = [
+    f"curl {GROWING} replay_period=0.3 minibatch=10 epochs=2 binarise=none",
+    f"dcn {KIERA} extractor=dense regulariser=lwf",
+    f"self-supervised {RESNET} memory=minred loss=simsiam views=photos",
+    f"self-supervised {RESNET} method=lump",
 ]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+
+
+def cases(quick):
+    """Every learner at its defaults, and every mode. All but the `quick` ones are slow tests."""
+    return [
+        pytest.param(one, marks=() if one in quick else pytest.mark.slow)
+        for one in [*BUILTIN, *MODES, *LONG_MODES]
+    ]
 
 
 def subjects(learner, device):
@@ -59,14 +64,16 @@ def subjects(learner, device):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("shape", ["8x8 grey", "32x32 colour"])
-@pytest.mark.parametrize("learner", [*DEFAULTS, *MODES])
+@pytest.mark.parametrize(
+    "learner", cases(quick=["curl", "kiera", "mosaic", "labels-only", *MODES, *LONG_MODES])
+)
 def test_runs_on_any_images(learner, shape, device):
     assert checks.problem(checks.runs, subjects(learner, device)[shape]) is None
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("promise", checks.PROMISES)
-@pytest.mark.parametrize("learner", [*DEFAULTS, *MODES])
+@pytest.mark.parametrize("learner", cases(quick=["labels-only", *MODES]))
 def test_keeps_promise(learner, promise, device):
     assert checks.problem(checks.PROMISES[promise], subjects(learner, device)["8x8 grey"]) is None
 
@@ -78,8 +85,8 @@ def test_keeps_promise(learner, promise, device):
         "labels-only",
         f"curl {GROWING}",
         f"kiera {KIERA}",
-        f"dcn {KIERA} regulariser=lwf",
-        f"ae-kmeans {KIERA}",
+        pytest.param(f"dcn {KIERA} regulariser=lwf", marks=pytest.mark.slow),
+        pytest.param(f"ae-kmeans {KIERA}", marks=pytest.mark.slow),
         "mosaic memory=50",
         "dgr hidden=[16] generator=[16] latent=4",
         "icarl hidden=[16] memory=30",
@@ -103,7 +110,7 @@ def test_curl_does_grow_and_replay_on_this_stream():
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("route", [("cuda", "cpu"), ("cpu", "cuda")])
-@pytest.mark.parametrize("learner", MODES)
+@pytest.mark.parametrize("learner", [*MODES, *LONG_MODES])
 def test_a_state_moves_between_devices(learner, route):
     first, second = (subjects(learner, device)["8x8 grey"].loop() for device in route)
     for _ in range(7):

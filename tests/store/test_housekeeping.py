@@ -115,21 +115,23 @@ def test_a_clean_that_is_cut_off_anywhere_harms_no_result(monkeypatch):
     assert cuts > 10
 
 
-@pytest.mark.parametrize("file", ["my sweep.zip", "sweep.tar.gz"])
-def test_an_export_gives_the_same_reports(file, orders):
+def test_an_export_gives_the_same_reports(orders):
+    files = ("my sweep.zip", "sweep.tar.gz")
     orders.give(2, 7, "raise cut")
     run_here(sweep(seeds=3, run={"checkpoint_seconds": 0, "keep": "tasks"}))
     invoke("evaluate", "out", "eval.labels_per_class=9", "--in-process")
-    invoke("export", "out", file)
+    for file in files:
+        invoke("export", "out", file)
     forms = ("table", "csv", "latex", "html")
     expected = [invoke("report", "out", "--format", form)[1] for form in forms]
     positions, log = [trial["position"] for trial in status()], invoke("logs", "out", "seed=2")[1]
     Path("out").rename("gone")
-    assert [invoke("report", file, "--format", form)[1] for form in forms] == expected
-    assert [trial["position"] for trial in status(file)] == positions
-    assert (outcome(file), invoke("logs", file, "seed=2")[1]) == (outcome("gone"), log)
-    with pytest.raises(InputError, match="is an archive"):
-        invoke("resume", file)
+    for file in files:
+        assert [invoke("report", file, "--format", form)[1] for form in forms] == expected
+        assert [trial["position"] for trial in status(file)] == positions
+        assert (outcome(file), invoke("logs", file, "seed=2")[1]) == (outcome("gone"), log)
+        with pytest.raises(InputError, match="is an archive"):
+            invoke("resume", file)
 
 
 def test_an_export_has_no_states_and_replaces_nothing():

@@ -121,8 +121,10 @@ def test_a_label_under_another_name_does_not_become_a_feature():
     ("learner", "settings"),
     [
         ("kiera", {"opening_epochs": 5}),
-        ("dcn", {"opening_epochs": 5, "regulariser": "lwf"}),
-        ("ae-kmeans", {"opening_epochs": 5, "regulariser": "si"}),
+        pytest.param("dcn", {"opening_epochs": 5, "regulariser": "lwf"}, marks=pytest.mark.slow),
+        pytest.param(
+            "ae-kmeans", {"opening_epochs": 5, "regulariser": "si"}, marks=pytest.mark.slow
+        ),
         ("curl", {"encoder": [64], "decoder": [64], "latent": 8, "epochs": 30}),
     ],
 )
