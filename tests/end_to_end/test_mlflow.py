@@ -69,6 +69,7 @@ def test_runs_have_true_states_settings_artifacts_and_groups(orders):
     }
 
 
+@pytest.mark.slow
 def test_the_mirror_follows_a_rerun_and_is_rebuilt_after_a_deletion_or_a_move():
     run_here(sweep())
     Path("probe.py").write_text(Path("probe.py").read_text().replace("0.9 *", "0.5 *"))

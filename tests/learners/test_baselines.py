@@ -48,7 +48,7 @@ def change_in_reconstructions(digits, kind, **settings):
     return float((seen[1] - seen[0]).square().mean())
 
 
-@pytest.mark.parametrize("kind", [Dcn, AeKmeans])
+@pytest.mark.parametrize("kind", [Dcn, pytest.param(AeKmeans, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("regulariser", "off"), [("lwf", {"lwf_strength": 0}), ("si", {"si_strength": (0, 0)})]
 )

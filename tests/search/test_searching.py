@@ -344,6 +344,7 @@ def test_the_report_lists_and_draws_what_was_tried():
         invoke("report", "plain", "--search")
 
 
+@pytest.mark.slow
 def test_mlflow_groups_the_samples_under_their_row():
     run_here(hill_sweep(variants={"a": {}}, search={"samples": 4}))
     client, trials = mlflow_runs("out")

@@ -21,6 +21,8 @@ SHORTER = {
     "vade": {"encoder": [8], "decoder": [8], "pretraining": 1},
     **{name: {"opening_epochs": 1} for name in ("kiera", "dcn", "ae-kmeans")},
 }
+LIKE_OTHERS = ("curl-figure", "kiera-baselines", "self-supervised-high")
+"""How the names begin of presets whose learners others run too. They are left to the slow tests."""
 
 
 @pytest.fixture(autouse=True)
@@ -37,7 +39,13 @@ def stand_ins(monkeypatch, tmp_path, no_mirror):
         )
 
 
-@pytest.mark.parametrize("name", preset_names())
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=pytest.mark.slow if name.startswith(LIKE_OTHERS) else ())
+        for name in preset_names()
+    ],
+)
 def test_a_preset_runs(name):
     variants = {}
     for config in expand.load(name).configs:
