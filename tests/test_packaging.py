@@ -1,6 +1,5 @@
 """The wheel has every file of the package, and asks for every library that those import."""
 
-import ast
 import subprocess
 import sys
 import zipfile
@@ -11,6 +10,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from clsweep.orchestrator.plugins import fingerprints
 from tests.helpers import ROOT
 
 COMES_WITH = {"llvmlite": "numba", "pydantic_core": "pydantic", "triton": "torch"}
@@ -27,12 +27,9 @@ def wheel(tmp_path_factory):
         return {name: archive.read(name) for name in archive.namelist()}
 
 
-def imported_packages(source):
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Import):
-            yield from (alias.name.partition(".")[0] for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and not node.level:
-            yield node.module.partition(".")[0]
+def imported_packages(name, source):
+    _, modules = fingerprints._parse(source, tuple(name.split("/")[:-1]))
+    return {module.partition(".")[0] for module in modules}
 
 
 def test_the_wheel_has_every_file(wheel):
@@ -52,7 +49,7 @@ def test_the_wheel_requires_all_that_it_imports(wheel):
         COMES_WITH.get(package, package)
         for name in wheel
         if name.endswith(".py")
-        for package in imported_packages(wheel[name])
+        for package in imported_packages(name, wheel[name])
     }
     libraries = imported - sys.stdlib_module_names - {"clsweep"}
     providers = packages_distributions()
