@@ -104,9 +104,9 @@ def flat_gradient(loss, weights):
 )
 def test_the_fast_path_is_the_exact_one_in_expectation(trained, dtype, loss_tolerance, tolerance):
     weights, x = trained
-    noise, draws = randn(N, K, Z), 400
+    noises, draws = (randn(N, Z), -randn(N, Z)), 400
     exact = {name: weight.clone().requires_grad_() for name, weight in weights.items()}
-    loss = model.elbo(exact, x, noise)[0].mean()
+    loss = torch.cat([model.elbo(exact, x, noise[:, None])[0] for noise in noises]).mean()
     gradient = flat_gradient(loss, exact)
 
     fast = {
@@ -116,11 +116,10 @@ def test_the_fast_path_is_the_exact_one_in_expectation(trained, dtype, loss_tole
     q = model.infer(fast, x)[0].exp().detach().numpy()
     losses, gradients = [], []
     for offset in (np.arange(draws) + 0.5) / draws:
-        pairs, importance, _ = choose_pairs(q, N, offset)
-        estimate = sparse.sparse_elbo(fast, x, noise.flatten(0, 1)[pairs], offset)[0].mean()
+        estimate = torch.cat([sparse.sparse_elbo(fast, x, one, offset)[0] for one in noises]).mean()
         losses.append(estimate.item())
         gradients.append(flat_gradient(estimate, fast))
-    assert importance.max() > 1, "some pairs must be left to chance"
+    assert choose_pairs(q, N, 0.5)[1].max() > 1, "some pairs must be left to chance"
     assert np.mean(losses) == pytest.approx(loss.item(), rel=loss_tolerance)
     assert (torch.stack(gradients).mean(0) - gradient).norm() < tolerance * gradient.norm()
 
@@ -136,23 +135,54 @@ def test_each_pair_counts_once_on_average(sharpness):
     assert total * q.ravel() == pytest.approx(q.ravel(), abs=2e-3)
 
 
-def test_expansion_does_not_see_which_pairs_were_drawn(trained):
-    noise = randn(2 * N, Z)
-    results = [sparse.sparse_elbo(*trained, noise, offset) for offset in (0.1, 0.5, 0.9)]
-    assert not torch.equal(results[0][0], results[1][0])
-    assert all(torch.equal(result[1], results[0][1]) for result in results)
+def test_the_noise_of_an_image_alternates_in_sign():
+    pairs, _, signs = choose_pairs((2 * randn(N, K)).softmax(1).numpy(), N, 0.5)
+    by_image = {tuple(signs[pairs // K == image]) for image in range(N)}
+    assert {(1,), (1, -1), (1, -1, 1)} <= by_image <= {((1, -1) * K)[:n] for n in range(K + 1)}
 
 
-def test_expansion_scores_the_pairs_left_to_chance_as_the_likeliest(trained):
-    noise = randn(N, K, Z)
-    log_q, bracket = by_hand(*trained, noise)
+def test_copies_of_a_component_leave_the_encoder_no_more_noise_than_equation_3_does(trained):
+    weights, x = trained
+    copies = {name: weights[name][:1].repeat_interleave(3, 0) for name in model.PER_COMPONENT}
+    w = {name: weight.clone().requires_grad_() for name, weight in (weights | copies).items()}
+
+    def variance(elbos):
+        gradients = [torch.autograd.grad(elbo.mean(), w["encoder.0.weight"])[0] for elbo in elbos]
+        return torch.stack(gradients).var(0).sum()
+
+    seeds = range(200)
+    exact = variance(model.elbo(w, x, randn(N, 3, Z, seed=seed))[0] for seed in seeds)
+    fast = variance(sparse.sparse_elbo(w, x, randn(N, Z, seed=s), s / 200)[0] for s in seeds)
+    assert fast < exact
+
+
+def test_an_image_that_may_be_poor_gets_equation_3(trained):
+    noise = randn(1, K, Z)
+    log_q, bracket = by_hand(*trained, noise.expand(N, K, Z))
     q = np.exp(log_q)
-    pairs, _, certain = choose_pairs(q.astype(np.float32), N, 0.5)
-    scores = bracket[range(N), q.argmax(1)].repeat(K)
-    scores[pairs[: N + certain]] = bracket.ravel()[pairs[: N + certain]]
-    expected = (q * scores.reshape(N, K)).sum(1) - stats.entropy(q, np.ones(K) / K, axis=1)
-    certain_part = sparse.sparse_elbo(*trained, noise.flatten(0, 1)[pairs], 0.5)[1]
-    assert certain_part.numpy() == pytest.approx(expected, rel=1e-5)
+    exact = (q * bracket).sum(1) - stats.entropy(q, np.ones(K) / K, axis=1)
+    for threshold, limit in ((-50, -45), (-200, -180), (-1000, -980)):
+        estimate = limit + torch.linspace(-100, 40, N)
+        found = sparse.exact_where_poor(*trained, estimate, threshold, noise)
+        assert found.numpy() == pytest.approx(np.where(estimate < limit, exact, estimate), rel=1e-5)
+
+
+def test_expansion_does_not_see_which_pairs_were_drawn(digits, monkeypatch):
+    def poor_images(offset):
+        monkeypatch.setattr(sparse, "choose_pairs", lambda q, n, _: choose_pairs(q, n, offset))
+        learner = curl(
+            components=K,
+            replay="none",
+            expansion_threshold=-47,
+            expansion_wait=0,
+            expansion_buffer=1000,
+        )
+        learner.learn(digits[0][:100])
+        return torch.cat(learner.poor_images.images)
+
+    first, *others = map(poor_images, (0.1, 0.5, 0.9))
+    assert 10 < len(first) < 90
+    assert all(torch.equal(first, other) for other in others)
 
 
 @pytest.mark.slow
@@ -166,15 +196,14 @@ def test_on_mnist_expansion_is_nearer_the_exact_elbo_than_another_draw_of_z_is(r
             learner.learn(batch)
     assert learner.components >= 10
     # Most of these are of classes yet to come, as the images that lead to an expansion are.
-    x, noise = images[-1000:].flatten(1).round(), randn(2, 1000, learner.components, 32)
-    (exact, _), (again, _) = (model.elbo(learner.adam.weights, x, one) for one in noise)
-    with torch.no_grad():
-        q = model.infer(learner.adam.working, x)[0].exp().numpy()
-        pairs = choose_pairs(q, len(x), 0.5)[0]
-        certain_part = sparse.sparse_elbo(
-            learner.adam.working, x, noise[0].flatten(0, 1)[pairs], 0.5
-        )[1]
-    assert (certain_part - exact).abs().mean() < (again - exact).abs().mean()
+    x, noise = images[-1000:].flatten(1).round(), randn(1, learner.components, 32)
+    exact, _ = model.elbo(learner.adam.weights, x, noise)
+    again, _ = model.elbo(learner.adam.weights, x, randn(1000, learner.components, 32, seed=2))
+    weights = learner.adam.working
+    estimate, _ = sparse.sparse_elbo(weights, x, randn(1000, 32, seed=1), 0.5)
+    found = sparse.exact_where_poor(weights, x, estimate, -150, noise)
+    assert (found - exact).abs().mean() < (again - exact).abs().mean()
+    assert ((found < -150) != (exact < -150)).sum() < ((again < -150) != (exact < -150)).sum()
 
 
 def test_a_cpu_without_bfloat16_gets_float32(monkeypatch):

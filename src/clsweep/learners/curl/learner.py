@@ -120,7 +120,9 @@ class Curl(Learner):
     def _learn_minibatch(self, x: Tensor, y: Tensor | None) -> float:
         """Learn real images `x` (N, P), with components `y` (N,) if known. Returns the ELBO."""
         settings = self.settings
-        wait_for_result = to_host(self._update(x, y))
+        may_grow = settings.expansion and y is None and self.components < settings.max_components
+        threshold = self.poor_images.threshold if may_grow and not self.poor_images.wait else None
+        wait_for_result = to_host(self._update(x, y, threshold=threshold))
         # The generated update is queued before the real one's result is read, so a GPU never idles.
         if self.replay.snapshot:
             generated_x, generated_y = self.replay.draw(len(x), self.binarised != "none")
@@ -129,16 +131,19 @@ class Curl(Learner):
         result = wait_for_result()
         elbo, q = result[:, 0], result[:, 1:]
         self.usage += q.sum(0)
-        if settings.expansion and y is None and self.components < settings.max_components:
+        if may_grow:
             poor = self.poor_images.observe(x, elbo)
             if poor:
                 self._expand(poor)
         return float(elbo.mean())
 
-    def _update(self, x: Tensor, y: Tensor | None, heads_only: bool = False) -> Tensor:
+    def _update(
+        self, x: Tensor, y: Tensor | None, heads_only: bool = False, threshold: float | None = None
+    ) -> Tensor:
         """One step on `x` (N, P): on equation 4 if `y` (N,) is given, and else on equation 3.
 
         Returns (N, 1 + K), as does each step below: an image's ELBO, then its q(y|x).
+        `threshold` is the one that these ELBOs will be held to, if it is known.
         """
         update, self.updates = self.updates, self.updates + 1
         if self.is_fused:
@@ -147,9 +152,7 @@ class Curl(Learner):
         if y is not None or self.settings.exact or x.is_cuda or self.components <= sparse.DECODES:
             noise = torch.randn(self._noise_shape(x, y), generator=random, device=self.device)
             return self.graphs.run(self._step, x, y, noise, heads_only)
-        offset = torch.rand((), generator=random).item()
-        noise = torch.randn(sparse.DECODES * len(x), self.settings.latent, generator=random)
-        return self._sparse_step(x, noise, offset)
+        return self._sparse_step(x, random, threshold)
 
     def _noise_shape(self, x: Tensor, y: Tensor | None) -> tuple[int, ...]:
         """(N, K, Z) for equation 3, and (N, Z) for equation 4."""
@@ -170,13 +173,18 @@ class Curl(Learner):
         self.adam.minimise(-elbo.mean(), model.HEADS if heads_only else None)
         return _join(elbo, q)
 
-    def _sparse_step(self, x: Tensor, noise: Tensor, offset: float) -> Tensor:
-        """Equation 3, decoding a sample of the components. `noise` is (DECODES * N, Z)."""
-        estimate, certain_part, q = sparse.sparse_elbo(
-            self.adam.working, x, noise, offset, self.gaussian
-        )
-        self.adam.minimise(-estimate.mean())
-        return _join(certain_part, q)
+    def _sparse_step(self, x: Tensor, random: torch.Generator, threshold: float | None) -> Tensor:
+        """Equation 3, decoding a sample of the components."""
+        weights, latent = self.adam.working, self.settings.latent
+        offset = torch.rand((), generator=random).item()
+        noise = torch.randn(len(x), latent, generator=random)
+        elbo, q = sparse.sparse_elbo(weights, x, noise, offset, self.gaussian)
+        loss = -elbo.mean()
+        if threshold is not None:
+            noise = torch.randn(1, self.components, latent, generator=random)
+            elbo = sparse.exact_where_poor(weights, x, elbo, threshold, noise, self.gaussian)
+        self.adam.minimise(loss)
+        return _join(elbo, q)
 
     # Growing
 

@@ -9,7 +9,9 @@ FLOOR = 1e-6
 
 
 @compiled(error_model="numpy")
-def choose_pairs(q: np.ndarray, draws: int, offset: float) -> tuple[np.ndarray, np.ndarray, int]:
+def choose_pairs(
+    q: np.ndarray, draws: int, offset: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Take each image's likeliest component, and draw `draws` other pairs in proportion to `q`.
 
     `q` is (N, K), and `offset` in [0, 1) is the one random number that decides the draw. A pair
@@ -17,7 +19,7 @@ def choose_pairs(q: np.ndarray, draws: int, offset: float) -> tuple[np.ndarray, 
 
     - the pairs, (N + draws,), as indices into flattened `q`: the likeliest, the certain, the rest;
     - their importance weights, 1 / probability, as (draws,) without the likeliest;
-    - how many pairs are certain.
+    - the signs of their noise, (N + draws,): 1, -1, 1 and so on among the pairs of each image.
     """
     images, components = q.shape
     pairs = np.zeros(images + draws, np.int64)
@@ -48,4 +50,10 @@ def choose_pairs(q: np.ndarray, draws: int, offset: float) -> tuple[np.ndarray, 
         pair = min(int(np.searchsorted(ends, mark, side="right")), len(mass) - 1)
         pairs[images + certain + draw] = pair
         importance[certain + draw] = mass_per_draw / mass[pair]
-    return pairs, importance, certain
+
+    signs = np.empty(len(pairs), np.float32)
+    next_sign = np.ones(images, np.float32)
+    for place, pair in enumerate(pairs):
+        signs[place] = next_sign[pair // components]
+        next_sign[pair // components] *= -1
+    return pairs, importance, signs

@@ -11,7 +11,6 @@ from clsweep.files import digest
 from clsweep.orchestrator.plugins.code import Code
 
 SAME_RESULTS = {
-    "77154c7311e7b70c": "d7f14b0599e6807e",  # curl
     "6a5962eea22f8dbc": "2cd2c00658de1bea",  # kiera
     "663e382f297662e3": "dd0c4240b8d8d6e0",  # stam
     "274384ed41fa52c7": "0320f78a3cc833e8",  # dcn and ae-kmeans
