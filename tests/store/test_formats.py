@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import clsweep
+from clsweep.errors import InputError
 from clsweep.learners import BUILTIN
 from clsweep.orchestrator.plugins.fingerprints import STAGES, stage_fingerprint
 from clsweep.orchestrator.plugins.learners import find_learner
@@ -64,7 +65,12 @@ def test_a_grid_of_format_1_shares_its_trainings_from_where_they_are(orders):
     assert "(left the table)" in invoke("report", folder, "--all")[1]
     assert contents(folder) == before
 
-    exit_status, _, said = invoke("resume", folder, "--in-process")
+    # One finished trial is CURL's, whose results have changed. The changelog has this step.
+    with pytest.raises(InputError, match="The code of curl has changed since 1 trial"):
+        clsweep.resume(folder, in_process=True)
+    assert before.items() <= contents(folder).items()
+
+    exit_status, _, said = invoke("resume", folder, "--in-process", "--keep")
     assert (exit_status, "will run again" in said) == (0, False)
     assert [orders.learnt(seed) for seed in range(4)] == [
         [],
