@@ -119,7 +119,8 @@ def test_the_fast_path_is_the_exact_one_in_expectation(trained, dtype, loss_tole
         estimate = torch.cat([sparse.sparse_elbo(fast, x, one, offset)[0] for one in noises]).mean()
         losses.append(estimate.item())
         gradients.append(flat_gradient(estimate, fast))
-    assert choose_pairs(q, N, 0.5)[1].max() > 1, "some pairs must be left to chance"
+    _, importance, _ = choose_pairs(q, (sparse.DECODES - 1) * N, 0.5)
+    assert importance.max() > 1, "some pairs must be left to chance"
     assert np.mean(losses) == pytest.approx(loss.item(), rel=loss_tolerance)
     assert (torch.stack(gradients).mean(0) - gradient).norm() < tolerance * gradient.norm()
 

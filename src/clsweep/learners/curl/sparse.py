@@ -1,17 +1,18 @@
-"""An unbiased estimate of equation 3 that decodes two components per image, not all K.
+"""An unbiased estimate of equation 3 that decodes three components per image, not all K.
 
 Let s(k) be the bracket of equation 3, plus log p(k) - log q(k). With t the likeliest component,
 
     ELBO  =  sum over k of q(k) s(k)  =  s(t) + sum over k != t of q(k) (s(k) - s(t)).
 
 - Every image's s(t) is decoded.
-- The second sum is importance-sampled over the whole minibatch: N of its (image, component) pairs
-  are drawn, with probabilities in proportion to q but at most 1.
+- The second sum is importance-sampled over the whole minibatch: 2N of its (image, component)
+  pairs are drawn, with probabilities in proportion to q but at most 1.
 - An image's decodes share one draw of noise, with alternating signs: antithetic sampling.
 
-The last is needed because components start as copies, so several share each image, and equation 3
-averages over as many draws of z. Two independent draws give a noisier gradient, and so a worse fit
-and more poor images. Two opposite ones cancel most of that noise.
+Components start as copies, so about three share each image, and equation 3 averages over as many
+draws of z. A noisier gradient than that gives more poor images, and so more components. Opposite
+noise keeps the encoder's gradient as steady as equation 3's, and the third decode that of q(y|x)
+nearly so.
 """
 
 import math
@@ -23,7 +24,7 @@ from clsweep.learners.curl import model
 from clsweep.learners.kernels.sampling import choose_pairs
 from clsweep.learners.optimisers import Weights
 
-DECODES = 2
+DECODES = 3
 """Components decoded per image, on average. A fixed count keeps the matrix products at one size."""
 MARGIN = 20
 """Nats by which a poor image's estimate may be over the threshold, but at most a tenth of that."""
