@@ -142,9 +142,11 @@ def test_the_noise_of_an_image_alternates_in_sign():
     assert {(1,), (1, -1), (1, -1, 1)} <= by_image <= {((1, -1) * K)[:n] for n in range(K + 1)}
 
 
-def test_copies_of_a_component_leave_the_encoder_no_more_noise_than_equation_3_does(trained):
+@pytest.mark.parametrize("count", [3, 4])
+def test_copies_of_a_component_leave_the_encoder_no_more_noise_than_equation_3_does(trained, count):
+    """Three copies are all decoded. Of four, some are left to the draw."""
     weights, x = trained
-    copies = {name: weights[name][:1].repeat_interleave(3, 0) for name in model.PER_COMPONENT}
+    copies = {name: weights[name][:1].repeat_interleave(count, 0) for name in model.PER_COMPONENT}
     w = {name: weight.clone().requires_grad_() for name, weight in (weights | copies).items()}
 
     def variance(elbos):
@@ -152,7 +154,7 @@ def test_copies_of_a_component_leave_the_encoder_no_more_noise_than_equation_3_d
         return torch.stack(gradients).var(0).sum()
 
     seeds = range(200)
-    exact = variance(model.elbo(w, x, randn(N, 3, Z, seed=seed))[0] for seed in seeds)
+    exact = variance(model.elbo(w, x, randn(N, count, Z, seed=seed))[0] for seed in seeds)
     fast = variance(sparse.sparse_elbo(w, x, randn(N, Z, seed=s), s / 200)[0] for s in seeds)
     assert fast < exact
 
