@@ -56,11 +56,16 @@ def records(folder):
             yield names | {"device": " and ".join(sorted(used))} | metrics
 
 
+def is_from_a_cpu(record):
+    """A CPU and a GPU have different fast paths, so their seeds make separate rows."""
+    return record["device"].startswith("CPU")
+
+
 def add(folders):
     """A result that is there stays, so that no seed can be replaced by a luckier run of it."""
     known = {}
     for record in [*read(), *(record for folder in folders for record in records(folder))]:
-        known.setdefault(tuple(record[key] for key in KEYS), record)
+        known.setdefault((*(record[key] for key in KEYS), is_from_a_cpu(record)), record)
     with (DOCS / "reproduction.csv").open("w", newline="") as file:
         writer = csv.DictWriter(file, [*KEYS, "device", *METRICS], lineterminator="\n")
         writer.writeheader()
@@ -71,7 +76,7 @@ def page():
     seeds = defaultdict(lambda: defaultdict(dict))
     for record in read():  # Presets that share a row share its results.
         row = digest(configs(record["preset"])[record["config"]].settings())
-        seeds[row][record["changes"]].setdefault(record["seed"], record)
+        seeds[row][record["changes"], is_from_a_cpu(record)].setdefault(record["seed"], record)
 
     def table(presets, *metrics, only=None, holding=""):
         lines = [
@@ -83,7 +88,8 @@ def page():
                 if (only and label not in only) or holding not in label:
                     continue
                 name = f"{preset} {label}".removesuffix(" kiera") if " " in presets else label
-                for changes, runs in seeds[digest(config.settings())].items() or [("", {})]:
+                found = seeds[digest(config.settings())] or {("", True): {}}
+                for (changes, _), runs in found.items():
                     summaries = [
                         statistics.summarise([float(run[m]) for run in runs.values() if run[m]])
                         for m in metrics
