@@ -66,6 +66,23 @@ def test_graphs_share_no_workspace():
     assert not any(one.any() for one in bystanders)
 
 
+def test_a_graph_that_becomes_garbage_does_not_break_a_capture():
+    discarded, rows = [long_product(0)], torch.ones(4, device=CUDA)
+    discarded[0]()
+
+    def step(rows):
+        if torch.cuda.is_current_stream_capturing():
+            cycle = [discarded.pop()]
+            cycle.append(cycle)
+            del cycle
+            if gc.isenabled():  # Python could collect at any allocation.
+                gc.collect()
+        return rows + 1
+
+    assert Graphs(list, "float32").run(step, rows).tolist() == [2] * 4
+    assert gc.isenabled()
+
+
 def test_discarded_graphs_do_not_use_up_a_small_share():
     with runtime.configured(threads=1, gpu=1e9 / torch.cuda.mem_get_info()[1]):
         settings = CurlSettings(expansion_threshold=-1, expansion_wait=0, replay="none")

@@ -1,5 +1,6 @@
 """Launch all the kernels of a training step at once, as a CUDA graph."""
 
+import gc
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -61,7 +62,7 @@ class Graphs:
             for tensor, earlier in zip(self._state(), saved, strict=True):
                 tensor.copy_(earlier)
             _make_room()
-            with _own_cublas_workspace():
+            with _own_cublas_workspace(), _no_garbage_collection():
                 graph.capture_begin(capture_error_mode="thread_local")
                 try:
                     result = step(*inputs)
@@ -97,3 +98,15 @@ def _own_cublas_workspace() -> Iterator[None]:
         yield
     finally:
         torch._C._cuda_clearCublasWorkspaces()
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """A collection could destroy a discarded graph, which CUDA forbids during a capture."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

@@ -11,9 +11,10 @@ from clsweep.files import digest
 from clsweep.orchestrator.plugins.code import Code
 
 SAME_RESULTS = {
-    "6a5962eea22f8dbc": "2cd2c00658de1bea",  # kiera
+    "f123df476d31f037": "ecf404693ea423b1",  # curl
+    "bbe55f29cdc690eb": "2cd2c00658de1bea",  # kiera
     "663e382f297662e3": "dd0c4240b8d8d6e0",  # stam
-    "274384ed41fa52c7": "0320f78a3cc833e8",  # dcn and ae-kmeans
+    "cb245b50c038b6c5": "0320f78a3cc833e8",  # dcn and ae-kmeans
     "21afaaa7195d5bc7": "e53340e327d1c8a3",  # labels-only
     "33343bba38f0e089": "",  # the streams
     "ee43d9909cb855e1": "",  # the scoring
