@@ -51,7 +51,8 @@ class Learner(ABC):
     """Whether trials may share a process on a GPU. Only our own learners say so.
 
     Such a one draws nothing from the global generators, prints nothing, changes no global, and
-    waits for the GPU with `devices.to_host`.
+    waits for the GPU with `devices.HostCopy`. It keeps no batch without copying it, since its
+    batches are views of a larger tensor.
     """
     precision = "float32"
     """Recorded with each attempt. Reports flag a row whose seeds differ in it."""

@@ -1,6 +1,6 @@
 """What makes small networks fast on each device: bfloat16 on CPUs, and TF32 on CUDA."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -45,19 +45,32 @@ def cuda_arithmetic(precision: str) -> Iterator[None]:
             setattr(owner, name, earlier)
 
 
-def to_host(tensor: Tensor) -> Callable[[], np.ndarray]:
-    """Start a copy to the CPU, and return a function that waits for it.
+class HostCopy:
+    """Brings one tensor after another to the CPU, each into the same memory.
 
-    Unlike `tensor.cpu()` called later, that does not wait for work queued in the meantime, and
+    Unlike `tensor.cpu()`, it does not wait for work that is queued between `start` and `wait`, and
     it lets the other trials of a pack go on.
     """
-    if not tensor.is_cuda:
-        return tensor.numpy
-    copy, done = tensor.to("cpu", non_blocking=True), torch.cuda.Event()
-    done.record()
 
-    def wait() -> np.ndarray:
-        wait_for(done)
-        return copy.numpy()
+    def __init__(self) -> None:
+        self._array = np.empty(0)
+        self._pinned = torch.empty(0)
+        """From a GPU, the memory of `_array`."""
+        self._done: torch.Event | None = None
 
-    return wait
+    def start(self, tensor: Tensor) -> None:
+        """All tensors must be float32, and on one device."""
+        if not tensor.is_cuda:
+            self._array = tensor.numpy()
+            return
+        if self._done is None or self._pinned.shape != tensor.shape:
+            self._pinned = torch.empty(tensor.shape, dtype=torch.float32, pin_memory=True)
+            self._array, self._done = self._pinned.numpy(), torch.Event(tensor.device)
+        self._pinned.copy_(tensor, non_blocking=True)
+        self._done.record()
+
+    def wait(self) -> np.ndarray:
+        """The tensor's values, which the next `start` overwrites."""
+        if self._done is not None:
+            wait_for(self._done)
+        return self._array

@@ -16,7 +16,8 @@ class _Captured(NamedTuple):
     """A CUDA graph, with the tensors that it reads and writes at every launch."""
 
     graph: torch.cuda.CUDAGraph
-    inputs: list[Any]
+    inputs: dict[int, Tensor]
+    """By their places among the step's inputs."""
     result: Tensor
 
 
@@ -38,13 +39,12 @@ class Graphs:
         if not inputs[0].is_cuda:
             return step(*inputs)
         key = (step.__name__, *[one.shape if isinstance(one, Tensor) else one for one in inputs])
-        if key not in self._captured:
+        captured = self._captured.get(key)
+        if captured is None:
             copies = [one.clone() if isinstance(one, Tensor) else one for one in inputs]
-            self._captured[key] = self._capture(step, copies)
-        captured = self._captured[key]
-        for static, given in zip(captured.inputs, inputs, strict=True):
-            if isinstance(static, Tensor):
-                static.copy_(given)
+            captured = self._captured[key] = self._capture(step, copies)
+        for place, static in captured.inputs.items():
+            static.copy_(inputs[place])
         captured.graph.replay()
         return captured.result
 
@@ -69,7 +69,8 @@ class Graphs:
                 finally:
                     graph.capture_end()
         main.wait_stream(side)
-        return _Captured(graph, inputs, result)
+        tensors = {place: one for place, one in enumerate(inputs) if isinstance(one, Tensor)}
+        return _Captured(graph, tensors, result)
 
 
 @cache

@@ -31,7 +31,7 @@ def take_turns[Result](
     return [results[turn] for turn in turns]
 
 
-def wait_for(event: torch.cuda.Event) -> None:
+def wait_for(event: torch.Event) -> None:
     """Others may run meanwhile, so do not call this within `no_grad` or any such context."""
     turn = getcurrent()
     if not isinstance(turn, _Turn):

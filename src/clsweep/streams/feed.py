@@ -36,13 +36,14 @@ class Feed:
 
     def blocks(self, position: int = 0) -> Iterator[Block]:
         """The stream from `position` to its end."""
+        return self._fetch(self.plans(position))
+
+    def plans(self, position: int) -> Iterator[list[np.ndarray]]:
+        """Those blocks without their images: for each, the rows of its batches."""
         stream = self.stream
         step = min(BLOCK_BATCHES, max(1, self.block_rows // stream.scenario.batch_size))
-        plans = (
-            [stream.rows(at) for at in range(start, min(start + step, len(stream)))]
-            for start in range(position, len(stream), step)
-        )
-        return self._fetch(plans)
+        for start in range(position, len(stream), step):
+            yield [stream.rows(at) for at in range(start, min(start + step, len(stream)))]
 
     def batches(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The whole stream, as each batch's rows and its uint8 (N, C, H, W) images."""

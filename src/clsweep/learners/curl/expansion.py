@@ -32,9 +32,10 @@ class PoorImages:
         self.worst: list[float] = []
         """The lowest ELBO of each recent minibatch, oldest first."""
         self.images: list[Tensor] = []
+        self._count = 0
 
     def __len__(self) -> int:
-        return sum(map(len, self.images))
+        return self._count
 
     def observe(self, x: Tensor, elbo: np.ndarray) -> tuple[Tensor, ...]:
         """Collect the poor images of a real minibatch `x` (N, P), given each one's `elbo` (N,).
@@ -51,10 +52,11 @@ class PoorImages:
         poor = np.flatnonzero(elbo < threshold)
         if len(poor):
             self.images.append(x[torch.from_numpy(poor).to(x.device, non_blocking=True)])
-        if len(self) < self.settings.expansion_buffer:
+            self._count += len(poor)
+        if self._count < self.settings.expansion_buffer:
             return ()
         images = torch.cat(self.images)
-        self.images = []
+        self.images, self._count = [], 0
         self.wait = self.settings.expansion_wait
         size = min(len(x), len(images))
         return images[len(images) % size :].split(size)
@@ -82,3 +84,4 @@ class PoorImages:
     def load_state_dict(self, state: State, device: torch.device) -> None:
         self.wait, self.worst = state["wait"], state["worst"]
         self.images = [images.to(device) for images in state["images"]]
+        self._count = sum(map(len, self.images))

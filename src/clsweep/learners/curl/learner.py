@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from clsweep.learners.curl import model, sparse
 from clsweep.learners.curl.expansion import PoorImages
 from clsweep.learners.curl.replay import Replay
 from clsweep.learners.curl.settings import CurlSettings
-from clsweep.learners.devices import choose_precision, to_host
+from clsweep.learners.devices import HostCopy, choose_precision
 from clsweep.learners.graphs import Graphs
 from clsweep.learners.optimisers import Adam, Weights, copy_to
 from clsweep.learners.standardising import Standardiser
@@ -58,6 +59,7 @@ class Curl(Learner):
         """The class of each component, when supervised."""
         self.poor_images = PoorImages(settings, shape)
         self.replay = Replay(settings, seed, device, self.precision, self.gaussian)
+        self._result = HostCopy()
         random = self.generator("weights")
         weights = model.initial_weights(settings, math.prod(shape), self.components, random)
         self._set_weights(copy_to(weights, device))
@@ -100,35 +102,35 @@ class Curl(Learner):
             self.standardiser.fit_once(images.flatten(1))
         x = self._pixels(images)
         usage_before = self.usage.copy()
-        elbos = []
-        for rows in self._minibatches(len(x)):
-            elbos.append(self._learn_minibatch(x[rows], None if y is None else y[rows]))
+        elbos = [self._learn_minibatch(*minibatch) for minibatch in self._minibatches(x, y)]
         use = self.usage.copy()
         use[: len(usage_before)] -= usage_before
-        shares = {f"use/{k}": share for k, share in enumerate((use / use.sum()).tolist())}
-        return {"elbo": sum(elbos) / len(elbos)} | shares
+        scalars = [sum(elbos) / len(elbos), *(use / use.sum()).tolist()]
+        return dict(zip(_scalar_names(self.components), scalars, strict=True))
 
-    def _minibatches(self, count: int) -> Iterator[slice | Tensor]:
-        """The rows of each minibatch of a batch of `count` images, over all epochs."""
+    def _minibatches(self, x: Tensor, y: Tensor | None) -> Iterator[tuple[Tensor, Tensor | None]]:
+        """Those of a batch `x` (N, P) with components `y` (N,), over all epochs."""
+        count = x.shape[0]
         for _ in range(self.settings.epochs):
             if count <= self.settings.minibatch:
-                yield slice(None)
-            else:
-                order = torch.randperm(count, generator=self.generator("order", self.updates))
-                yield from order.to(self.device).split(self.settings.minibatch)
+                yield x, y
+                continue
+            order = torch.randperm(count, generator=self.generator("order", self.updates))
+            for rows in order.to(self.device).split(self.settings.minibatch):
+                yield x[rows], None if y is None else y[rows]
 
     def _learn_minibatch(self, x: Tensor, y: Tensor | None) -> float:
         """Learn real images `x` (N, P), with components `y` (N,) if known. Returns the ELBO."""
         settings = self.settings
         may_grow = settings.expansion and y is None and self.components < settings.max_components
         threshold = self.poor_images.threshold if may_grow and not self.poor_images.wait else None
-        wait_for_result = to_host(self._update(x, y, threshold=threshold))
+        self._result.start(self._update(x, y, threshold=threshold))
         # The generated update is queued before the real one's result is read, so a GPU never idles.
         if self.replay.snapshot:
-            generated_x, generated_y = self.replay.draw(len(x), self.binarised != "none")
+            generated_x, generated_y = self.replay.draw(x.shape[0], self.binarised != "none")
             constrained = settings.supervised or settings.replay_loss == "smgr"
             self._update(generated_x, generated_y if constrained else None)
-        result = wait_for_result()
+        result = self._result.wait()
         elbo, q = result[:, 0], result[:, 1:]
         self.usage += q.sum(0)
         if may_grow:
@@ -316,6 +318,11 @@ class Curl(Learner):
         self._set_weights(copy_to(state["weights"], self.device), moments)
         self.poor_images.load_state_dict(state["poor"], self.device)
         self.replay.load_state_dict(state["replay"], like=self.adam.working)
+
+
+@cache
+def _scalar_names(components: int) -> tuple[str, ...]:
+    return "elbo", *(f"use/{k}" for k in range(components))
 
 
 def _join(elbo: Tensor, q: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Mixture generative replay (section 2.4)."""
 
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -25,8 +26,8 @@ class _Block(NamedTuple):
 
     key: tuple[int, int, int]
     """The snapshot's number, the block's number since then, and the size of a minibatch."""
-    x: Tensor
-    y: Tensor
+    x: Sequence[Tensor]
+    y: Sequence[Tensor]
 
 
 class Replay:
@@ -85,11 +86,13 @@ class Replay:
         self.drawn += 1
         key = (self.snapshots, block, size)
         if self._block is None or self._block.key != key:
-            self._block = self._generate(key, self._block_size * size, binarise)
-        rows = slice(minibatch * size, (minibatch + 1) * size)
-        return self._block.x[rows], self._block.y[rows]
+            x, y = self._generate(key, self._block_size * size, binarise)
+            self._block = _Block(key, x.split(size), y.split(size))
+        return self._block.x[minibatch], self._block.y[minibatch]
 
-    def _generate(self, key: tuple[int, int, int], count: int, binarise: bool) -> _Block:
+    def _generate(
+        self, key: tuple[int, int, int], count: int, binarise: bool
+    ) -> tuple[Tensor, Tensor]:
         random_y = generator(self.seed, "replay y", *key)
         components = random_y.choice(len(self.shares), count, p=self.shares)
         y = torch.from_numpy(components).to(self.device, non_blocking=True)
@@ -99,7 +102,7 @@ class Replay:
             x = model.generate(self.snapshot, y, noise, self.gaussian)
         if binarise:
             x.round_()
-        return _Block(key, x, y)
+        return x, y
 
     def state_dict(self) -> State:
         counts = (self.snapshots, self.drawn, self.task, self.task_batches, self.batch)

@@ -39,8 +39,11 @@ def numbers(method: str, given: Any) -> dict[str, float]:
         raise _refuse(method, given, 'a dict of numbers, such as {"loss": 0.3}')
     found = {}
     for name, value in given.items():
+        if type(value) is float and type(name) is str:
+            found[name] = value
+            continue
         try:
-            is_array = type(value) is not float and isinstance(value, Tensor | np.ndarray)
+            is_array = isinstance(value, Tensor | np.ndarray)
             found[str(name)] = float(value.item() if is_array else value)
         except TypeError, ValueError, RuntimeError:
             raise _refuse(f"{method}, for {name!r},", value, "one number") from None

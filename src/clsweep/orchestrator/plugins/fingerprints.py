@@ -11,11 +11,17 @@ from clsweep.files import digest
 from clsweep.orchestrator.plugins.code import Code
 
 SAME_RESULTS = {
-    "f123df476d31f037": "ecf404693ea423b1",  # curl
-    "bbe55f29cdc690eb": "2cd2c00658de1bea",  # kiera
-    "663e382f297662e3": "dd0c4240b8d8d6e0",  # stam
-    "cb245b50c038b6c5": "0320f78a3cc833e8",  # dcn and ae-kmeans
+    "fb633ef5dc03983f": "ecf404693ea423b1",  # curl
+    "c4715f1437bbd16f": "2cd2c00658de1bea",  # kiera
+    "f280cd96ae9d9f3f": "754692503bed5b01",  # self-supervised
+    "ece05df2dba48e0a": "dd0c4240b8d8d6e0",  # stam
+    "0fa1b67aaa195ee5": "0320f78a3cc833e8",  # dcn and ae-kmeans
     "21afaaa7195d5bc7": "e53340e327d1c8a3",  # labels-only
+    "87c70dca60429b5d": "c405766c77be517a",  # finetune
+    "e3c8a1f2f6858be1": "0215a214b7645634",  # ewc, si and mas
+    "d847ab1496bb01fc": "8e8a2fa089f065db",  # lwf and dgr
+    "4ba64f96d8e72b6c": "7ad1d14a9954bad0",  # rehearsal, gem and icarl
+    "b408741e846efef7": "33498e4653e60d97",  # vae, sbvae, dirvae and vade
     "33343bba38f0e089": "",  # the streams
     "ee43d9909cb855e1": "",  # the scoring
 }

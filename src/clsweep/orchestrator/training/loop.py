@@ -14,10 +14,11 @@ from clsweep.learners.base import Learner
 from clsweep.orchestrator.guards import answers
 from clsweep.orchestrator.guards.guard import Guard
 from clsweep.orchestrator.guards.module_state import ModuleState
-from clsweep.orchestrator.scoring.inference import DivergedError, as_input
+from clsweep.orchestrator.scoring.inference import DivergedError
 from clsweep.orchestrator.scoring.scorer import ON_TEST_IMAGES, Scorer
 from clsweep.orchestrator.seeding import seed_globals
 from clsweep.orchestrator.store.curves import Point
+from clsweep.orchestrator.training.batches import read_batches
 from clsweep.streams.feed import Feed
 
 CURVE_POINTS = 100
@@ -36,7 +37,8 @@ class Loop:
         self.needs = learner.settings.needs()
         self.variables = variables or ModuleState()
         self.guard = Guard(learner, self.variables)
-        self._may_draw_from_globals = self.guard.is_watching or not learner.packable
+        self._is_packable = learner.packable and not self.guard.is_watching
+        """A user's learner may have inherited the word, but has made none of its promises."""
         self.position, self.train_seconds = 0, 0.0
         self._next_look = 0
         self.curves: list[Point] = []
@@ -47,7 +49,14 @@ class Loop:
         """Of each scalar since the last point of the curves, and how many there were."""
         self._interval = math.ceil(len(self.stream) / CURVE_POINTS)
         self._task_ends = set(self.stream.starts[1:])
-        self._batches = _read(self.feed, self.position, self.learner.device)
+        self._scored_steps = {
+            step for scorer in scorers.values() for steps in scorer.due.values() for step in steps
+        }
+        self._batches = self._read()
+
+    def _read(self) -> Iterator[tuple[np.ndarray, Tensor]]:
+        device = self.learner.device
+        return read_batches(self.feed, self.position, device, may_be_views=self._is_packable)
 
     @property
     def is_done(self) -> bool:
@@ -64,17 +73,19 @@ class Loop:
 
     def step(self) -> None:
         """Learn one batch, and measure what is due before and after it."""
-        with self._guarded("batches", {"batches"}):
-            for scorer in self.scorers.values():
-                scorer.before_batch(self.position)
+        if self.position in self._scored_steps:
+            with self._guarded("batches", {"batches"}):
+                for scorer in self.scorers.values():
+                    scorer.before_batch(self.position)
         self._add(answers.numbers("learn", self._learn(*next(self._batches))))
         self.position += 1
         self._learner_has_changed()
         if self.position % self._interval == 0 or self.is_at_task_end:
             self._log_points()
-        with self._guarded("end" if self.is_done else "evaluations", set(ON_TEST_IMAGES)):
-            for scorer in self.scorers.values():
-                scorer.evaluate(self.position)
+        if self.position in self._scored_steps:
+            with self._guarded("end" if self.is_done else "evaluations", set(ON_TEST_IMAGES)):
+                for scorer in self.scorers.values():
+                    scorer.evaluate(self.position)
 
     def _guarded(self, check: str, moments: set[str]) -> AbstractContextManager:
         if not self.guard.is_watching:
@@ -88,7 +99,7 @@ class Loop:
 
     def _learn(self, rows: np.ndarray, images: Tensor) -> Any:
         task = self.stream.task_at(self.position)
-        if self._may_draw_from_globals:
+        if not self._is_packable:
             seed_globals(self.learner.device, self.stream.seed, "learn", self.position)
         start = time.perf_counter()
         if self.needs.boundaries and self.position == self.stream.starts[task]:
@@ -103,8 +114,9 @@ class Loop:
         return scalars
 
     def _add(self, scalars: dict[str, float]) -> None:
-        for name, value in self._finite(scalars).items():
-            self._latest[name] = value
+        finite = self._finite(scalars)
+        self._latest |= finite
+        for name, value in finite.items():
             sums = self._sums.setdefault(name, [0.0, 0])
             sums[0] += value
             sums[1] += 1
@@ -119,8 +131,10 @@ class Loop:
 
     def _finite(self, values: dict[str, float]) -> dict[str, float]:
         """The others leave gaps in their curves, unless the learner itself is no longer finite."""
+        if all(map(math.isfinite, values.values())):
+            return values
         finite = {name: value for name, value in values.items() if math.isfinite(value)}
-        if len(finite) < len(values) and self.position >= self._next_look:
+        if self.position >= self._next_look:
             # A scalar may be NaN for a whole task, so the learner is not searched at every batch.
             self._next_look = self.position + self._interval
             if places := self.guard.not_finite():
@@ -164,12 +178,4 @@ class Loop:
     def load_position(self, state: dict[str, Any], curves: list[Point]) -> None:
         self.position, self.train_seconds, self._sums = state["counts"]
         self.curves = list(curves)
-        self._batches = _read(self.feed, self.position, self.learner.device)
-
-
-def _read(feed: Feed, position: int, device: torch.device) -> Iterator[tuple[np.ndarray, Tensor]]:
-    """Each batch's rows, and its images as float32 (N, C, H, W)."""
-    for block in feed.blocks(position):
-        images = torch.from_numpy(block.images).to(device).split(list(map(len, block.batches)))
-        for rows, batch in zip(block.batches, images, strict=True):
-            yield rows, as_input(batch, device)
+        self._batches = self._read()
