@@ -1,10 +1,10 @@
 # CURL's Table 4 on Omniglot: k-NN on sampled latents, after i.i.d. and sequential training.
 base: curl-sequential-omniglot
-learner: {latent: 100, embedding: sampled}
+learner: {encoder: [500, 500], decoder: [500], latent: 100, lr: 5e-4, embedding: sampled}
 variants:
   iid:
     stream: {scenario: iid, batches_per_task: 100000}
-    learner: {encoder: [500, 500], decoder: [500], lr: 5e-4, max_components: 100, replay: none}
+    learner: {max_components: 100, replay: none}
     eval.per_task: 10
     published: {knn_error_3: [78.18, 0.47], knn_error_5: [75.41, 0.34], knn_error_10: [72.51, 0.46]}
   sequential:

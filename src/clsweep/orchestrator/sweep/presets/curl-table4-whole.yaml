@@ -4,10 +4,15 @@ variants:
   curl-iid:
     stream: &iid {scenario: iid, batches_per_task: 100000}
     learner:
-      <<: &curl {name: curl, latent: 50, embedding: sampled, expansion_threshold: -200, binarise: all}
-      encoder: [500, 500]
-      decoder: [500]
-      lr: 5e-4
+      <<: &curl
+        name: curl
+        encoder: [500, 500]
+        decoder: [500]
+        latent: 50
+        lr: 5e-4
+        embedding: sampled
+        expansion_threshold: -200
+        binarise: all
       max_components: 25
       replay: none
     eval.per_task: 10
