@@ -159,6 +159,11 @@ class Stream:
         return np.concatenate(chosen)
 
     @cached_property
+    def training_rows(self) -> np.ndarray:
+        """Those of all tasks, sorted, each once."""
+        return np.unique(np.concatenate([task.train for task in self.tasks]))
+
+    @cached_property
     def _new_rows(self) -> list[np.ndarray]:
         """Each task's distinct rows: unless it `scores_by_task`, those that no earlier one has."""
         is_new, found = np.ones(len(self.dataset), bool), []

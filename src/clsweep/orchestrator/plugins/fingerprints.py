@@ -22,8 +22,8 @@ SAME_RESULTS = {
     "d847ab1496bb01fc": "8e8a2fa089f065db",  # lwf and dgr
     "4ba64f96d8e72b6c": "7ad1d14a9954bad0",  # rehearsal, gem and icarl
     "b408741e846efef7": "33498e4653e60d97",  # vae, sbvae, dirvae and vade
-    "33343bba38f0e089": "",  # the streams
-    "ee43d9909cb855e1": "",  # the scoring
+    "d43225cf140dcea4": "",  # the streams
+    "d1310ba343989532": "",  # the scoring
 }
 """A fingerprint of our own code, and the one under which the same results were first released.
 

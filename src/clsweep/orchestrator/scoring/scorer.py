@@ -127,7 +127,7 @@ class Scorer:
         return self.stream.dataset.labels
 
     def _due(self, step: int, moments: list[Moment]) -> list[Metric]:
-        if self.divergence or not any(step in self.due[moment] for moment in moments):
+        if self.divergence:
             return []
         return [
             one

@@ -79,7 +79,7 @@ def labelled_images(stream: Stream, per_class: int | Literal["all"], batch_size:
 
 def training_images(stream: Stream, batch_size: int) -> Selection:
     """In the data set's order, as if they were one task."""
-    rows = np.unique(np.concatenate([task.train for task in stream.tasks]))
+    rows = stream.training_rows
     if len(rows) > KNN_IMAGES:
         rows = np.sort(generator(stream.seed, "k-NN").permutation(rows)[:KNN_IMAGES])
     return Selection.of("train", "train", [rows], batch_size)

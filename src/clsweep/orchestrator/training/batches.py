@@ -41,7 +41,7 @@ def fetched_blocks(feed: Feed, position: int, device: torch.device) -> Blocks:
 
 def held_blocks(feed: Feed, position: int, device: torch.device) -> Blocks:
     """The same, but each image is fetched only once, and then stays on the device."""
-    rows = _streamed_rows(feed)
+    rows = feed.stream.training_rows
     held = torch.from_numpy(feed.images(rows)).to(device)
     place_of_row = np.zeros(len(feed.stream.dataset), np.int64)
     place_of_row[rows] = np.arange(len(rows))
@@ -52,9 +52,6 @@ def held_blocks(feed: Feed, position: int, device: torch.device) -> Blocks:
 
 def is_worth_holding(feed: Feed) -> bool:
     """Whether the stream's images fit, and it shows each at least twice on average."""
-    distinct, shown = len(_streamed_rows(feed)), sum(task.images for task in feed.stream.tasks)
-    return distinct * feed.stream.dataset.image_bytes <= HELD_BYTES and shown >= 2 * distinct
-
-
-def _streamed_rows(feed: Feed) -> np.ndarray:
-    return np.unique(np.concatenate([task.train for task in feed.stream.tasks]))
+    stream = feed.stream
+    distinct, shown = len(stream.training_rows), sum(task.images for task in stream.tasks)
+    return distinct * stream.dataset.image_bytes <= HELD_BYTES and shown >= 2 * distinct

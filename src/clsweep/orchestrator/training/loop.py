@@ -88,8 +88,6 @@ class Loop:
                     scorer.evaluate(self.position)
 
     def _guarded(self, check: str, moments: set[str]) -> AbstractContextManager:
-        if not self.guard.is_watching:
-            return nullcontext()
         is_read = any(one.moments_due(self.position) & moments for one in self.scorers.values())
         return self.guard.unchanged(check) if is_read else nullcontext()
 
