@@ -225,6 +225,7 @@ def test_tune_lets_go_of_the_trials_that_have_ended(monkeypatch):
     assert held and int(held[1]) <= 10, done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_a_folder_that_the_nodes_cannot_see_is_refused(monkeypatch):
     Path("private").mkdir()
     alone = ["unshare", "--mount", "sh", "-ec", 'mount -t tmpfs tmpfs private; exec "$@"', "sh"]

@@ -47,12 +47,28 @@ def test_ray_gives_the_bits_of_an_in_process_run(no_mirror):
     assert clsweep.run(file, out="ray").finished
     clsweep.run(file, ["run.shards=1", "run.checkpoint_seconds=60"], out="here", in_process=True)
     assert outcome("ray") == outcome("here")
+
+
+@pytest.mark.slow
+def test_ray_evaluates_to_the_bits_of_an_in_process_run(no_mirror):
+    file = sweep(variants={"curl": {"learner": SMALL_CURL}, "kiera": {"learner": SMALL_KIERA}})
     later = {"grid.eval.labels_per_class": [2, 5], "eval.metrics": f"{OWN_METRICS}:sensitivity"}
-    assert clsweep.evaluate("ray", later).finished
-    clsweep.evaluate("here", later, in_process=True)
+    for out, in_process in (("ray", False), ("here", True)):
+        clsweep.run(file, out=out, in_process=in_process)
+        assert clsweep.evaluate(out, later, in_process=in_process).finished
     assert outcome("ray") == outcome("here")
 
 
+def test_a_killed_learner_goes_on_from_its_checkpoint(orders, no_mirror):
+    file = sweep(seeds=1, run={"checkpoint_seconds": 0, "shards": 1})
+    orders.give(0, 5, "kill")
+    assert clsweep.run(file, out="out").finished
+    assert orders.learnt(0) == sorted([*range(12), 5])
+    run_here(file, out="unbroken")
+    assert outcome("out") == outcome("unbroken")
+
+
+@pytest.mark.slow
 def test_killed_learners_shards_and_ray_recover_by_themselves(orders, no_mirror):
     file = sweep(seeds=3, run={"checkpoint_seconds": 0, "retries": 2}, resources={"cpu": 0.5})
     run_here(file, out="unbroken")

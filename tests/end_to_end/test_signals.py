@@ -20,6 +20,7 @@ from tests.helpers import descendants, started, status, sweep, wait_for
 RARELY = {"checkpoint_seconds": 1e6}
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_although_the_pipe_has_closed(orders):
     orders.give(0, 3, "wait")
     file = sweep(seeds=1, run=RARELY)

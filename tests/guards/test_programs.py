@@ -257,6 +257,7 @@ def test_an_imported_class_is_its_file_unless_it_was_altered(monkeypatch):
         config(probe.Probe)
 
 
+@pytest.mark.slow
 def test_a_notebook_may_import_from_a_folder_on_its_path(as_a_file):
     Path("library").mkdir()
     Path("nets.py").rename("library/nets.py")

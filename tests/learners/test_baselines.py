@@ -48,10 +48,11 @@ def change_in_reconstructions(digits, kind, **settings):
     return float((seen[1] - seen[0]).square().mean())
 
 
-@pytest.mark.parametrize("kind", [Dcn, pytest.param(AeKmeans, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kind", [Dcn, AeKmeans])
 @pytest.mark.parametrize(
     ("regulariser", "off"), [("lwf", {"lwf_strength": 0}), ("si", {"si_strength": (0, 0)})]
 )
+@pytest.mark.slow
 def test_a_penalty_holds_the_first_task_in_place(digits, kind, regulariser, off):
     held = change_in_reconstructions(digits, kind, regulariser=regulariser)
     assert held < 0.7 * change_in_reconstructions(digits, kind, regulariser=regulariser, **off)

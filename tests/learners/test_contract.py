@@ -18,14 +18,8 @@ MODES = [
     f"curl {GROWING} exact=true replay=dynamic replay_loss=smgr embedding=sampled",
     f"curl {CURL} supervised=true",
     f"kiera {KIERA} extractor=pooling",
-    f"kiera {KIERA} extractor=strided max_clusters=12 max_memory=2",
-    f"kiera {KIERA} extractor=pooling exact=true",
-    "mosaic memory=50 clusters=3 features=patches",
     "mosaic memory=50 merging=false renewal=0 features=pixels",
-    "stam short_term=30 consolidation=3",
     f"dcn {KIERA} extractor=pooling clusters=40 regulariser=lwf",
-    f"ae-kmeans {KIERA} regulariser=si",
-    f"self-supervised {RESNET} method=cla-e memory=fifo",
     "finetune hidden=[16] padding=1 minibatch=10",
     "ewc hidden=[16] softmax=task task_sample=20",
     "si hidden=[16] exact=true",
@@ -42,6 +36,12 @@ MODES = [
 ]
 LONG_MODES = [
     f"curl {GROWING} replay_period=0.3 minibatch=10 epochs=2 binarise=none",
+    f"kiera {KIERA} extractor=pooling exact=true",
+    "mosaic memory=50 clusters=3 features=patches",
+    "stam short_term=30 consolidation=3",
+    f"ae-kmeans {KIERA} regulariser=si",
+    f"self-supervised {RESNET} method=cla-e memory=fifo",
+    f"kiera {KIERA} extractor=strided max_clusters=12 max_memory=2",
     f"dcn {KIERA} extractor=dense regulariser=lwf",
     f"self-supervised {RESNET} memory=minred loss=simsiam views=photos",
     f"self-supervised {RESNET} method=lump",
@@ -63,10 +63,10 @@ def subjects(learner, device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("shape", ["8x8 grey", "32x32 colour"])
 @pytest.mark.parametrize(
-    "learner", cases(quick=["curl", "kiera", "mosaic", "labels-only", *MODES, *LONG_MODES])
+    "shape", ["8x8 grey", pytest.param("32x32 colour", marks=pytest.mark.slow)]
 )
+@pytest.mark.parametrize("learner", cases(quick=["curl", "labels-only", *MODES, *LONG_MODES]))
 def test_runs_on_any_images(learner, shape, device):
     assert checks.problem(checks.runs, subjects(learner, device)[shape]) is None
 
@@ -84,7 +84,7 @@ def test_keeps_promise(learner, promise, device):
     [
         "labels-only",
         f"curl {GROWING}",
-        f"kiera {KIERA}",
+        pytest.param(f"kiera {KIERA}", marks=pytest.mark.slow),
         pytest.param(f"dcn {KIERA} regulariser=lwf", marks=pytest.mark.slow),
         pytest.param(f"ae-kmeans {KIERA}", marks=pytest.mark.slow),
         "mosaic memory=50",

@@ -155,9 +155,8 @@ def test_curls_whole_loss(labelled, monkeypatch):
     assert_same_function(loss, loss, [x, noise, *weights.values()], 5 * TOLERANCE)
 
 
-@pytest.mark.parametrize(
-    ("count", "shape"), [pytest.param(3, (1, 12, 8), marks=pytest.mark.slow), (2, (3, 5, 7))]
-)
+@pytest.mark.parametrize(("count", "shape"), [(3, (1, 12, 8)), (2, (3, 5, 7))])
+@pytest.mark.slow
 def test_kieras_pooling_network(count, shape):
     weights = copy_to(networks.Pooling(shape).initial_weights(torch.Generator()), DEVICE)
 

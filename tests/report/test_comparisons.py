@@ -305,6 +305,7 @@ def test_a_baseline_is_found_among_the_rows_that_evaluate_has_added():
     assert len(rows("out", "--where", "labels_per_class=5", "--metric", "nmi")) == 2
 
 
+@pytest.mark.slow
 def test_columns_default_to_a_metric_that_every_stream_has():
     variants = {"kiera": {"learner": SMALL_KIERA}, "mine": {}}
     grid = {"stream.scenario": ["split", "blurry"]}

@@ -73,6 +73,7 @@ def test_vectors_of_another_width_are_refused():
         neighbours.nearest_k(np.zeros((3, 4), np.float32), np.zeros((20, 5), np.float32), 1)
 
 
+@pytest.mark.slow
 def test_a_cpu_without_pmaddwd_finds_the_same(tmp_path):
     both = vectors("normal", np.random.default_rng(0), 400, 33)
     np.save("both.npy", both)

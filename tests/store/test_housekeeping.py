@@ -36,6 +36,7 @@ def test_logs_has_every_attempt_of_one_trial(orders):
             invoke("logs", "out", pattern)
 
 
+@pytest.mark.slow
 def test_a_running_trial_shows_its_scalars_and_can_be_followed_to_its_end(orders):
     orders.give(0, 2, "sleep 1.1")
     orders.give(0, 3, "wait")
@@ -115,14 +116,16 @@ def test_a_clean_that_is_cut_off_anywhere_harms_no_result(monkeypatch):
     assert cuts > 10
 
 
-def test_an_export_gives_the_same_reports(orders):
+@pytest.mark.parametrize(
+    "forms", [("table", "csv", "latex"), pytest.param(("html",), marks=pytest.mark.slow)]
+)
+def test_an_export_gives_the_same_reports(orders, forms):
     files = ("my sweep.zip", "sweep.tar.gz")
     orders.give(2, 7, "raise cut")
     run_here(sweep(seeds=3, run={"checkpoint_seconds": 0, "keep": "tasks"}))
     invoke("evaluate", "out", "eval.labels_per_class=9", "--in-process")
     for file in files:
         invoke("export", "out", file)
-    forms = ("table", "csv", "latex", "html")
     expected = [invoke("report", "out", "--format", form)[1] for form in forms]
     positions, log = [trial["position"] for trial in status()], invoke("logs", "out", "seed=2")[1]
     Path("out").rename("gone")

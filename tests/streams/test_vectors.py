@@ -121,13 +121,12 @@ def test_a_label_under_another_name_does_not_become_a_feature():
     ("learner", "settings"),
     [
         ("kiera", {"opening_epochs": 5}),
-        pytest.param("dcn", {"opening_epochs": 5, "regulariser": "lwf"}, marks=pytest.mark.slow),
-        pytest.param(
-            "ae-kmeans", {"opening_epochs": 5, "regulariser": "si"}, marks=pytest.mark.slow
-        ),
+        ("dcn", {"opening_epochs": 5, "regulariser": "lwf"}),
+        ("ae-kmeans", {"opening_epochs": 5, "regulariser": "si"}),
         ("curl", {"encoder": [64], "decoder": [64], "latent": 8, "epochs": 30}),
     ],
 )
+@pytest.mark.slow
 def test_offset_and_scale_do_not_matter_to_a_learner(learner, settings, features):
     np.savez("scaled.npz", x=VECTORS * 1024, y=TARGETS)
     scores = []

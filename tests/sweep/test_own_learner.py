@@ -23,6 +23,7 @@ def edited(*changes, source=SOURCE):
     return source
 
 
+@pytest.mark.slow
 def test_the_examples_work():
     assert invoke("check", f"{ROOT}/examples/online_kmeans.py:OnlineKmeans")[0] == 0
     assert run_here(ROOT / "examples/own_learner.yaml", "seeds=2")[0] == 0

@@ -21,8 +21,8 @@ SHORTER = {
     "vade": {"encoder": [8], "decoder": [8], "pretraining": 1},
     **{name: {"opening_epochs": 1} for name in ("kiera", "dcn", "ae-kmeans")},
 }
-LIKE_OTHERS = ("curl-figure", "kiera-baselines", "self-supervised-high")
-"""How the names begin of presets whose learners others run too. They are left to the slow tests."""
+QUICK = ("demo", "curl-sequential", "curl-table3-mnist", "kiera-split", "mosaic-other", "stam")
+"""How the names begin of the presets that are not left to the slow tests."""
 
 
 @pytest.fixture(autouse=True)
@@ -42,7 +42,7 @@ def stand_ins(monkeypatch, tmp_path, no_mirror):
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=pytest.mark.slow if name.startswith(LIKE_OTHERS) else ())
+        pytest.param(name, marks=() if name.startswith(QUICK) else pytest.mark.slow)
         for name in preset_names()
     ],
 )
