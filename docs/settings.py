@@ -1,6 +1,7 @@
 """Write settings.md from the settings' own classes: `python docs/settings.py`."""
 
 from pathlib import Path
+from typing import Literal, get_args, get_origin
 
 from clsweep.learners import BUILTIN
 from clsweep.orchestrator.plugins.learners import find_learner, learner_class
@@ -18,11 +19,18 @@ Every key of a [sweep file](sweeps.md) but `stream.dataset` and `learner.name` h
 """
 
 
+def meaning(field):
+    if get_origin(field.annotation) is not Literal:
+        return field.description
+    *others, last = (f"`{spell(choice)}`" for choice in get_args(field.annotation))
+    return f"{', '.join(others)} or {last}. {field.description}" if others else field.description
+
+
 def table(fields):
     rows = [
         f"| `{name}` | "
         f"{'' if field.is_required() or field.default is None else f'`{spell(field.default)}`'} | "
-        f"{field.description.translate(BARS)} |"
+        f"{meaning(field).translate(BARS)} |"
         for name, field in fields.items()
     ]
     return "\n".join(["| Key | Default | Meaning |", "|---|---|---|", *rows, ""]) if rows else ""

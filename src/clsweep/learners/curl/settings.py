@@ -22,7 +22,7 @@ class CurlSettings(LearnerSettings):
     epochs: int = Field(1, ge=1)
     """Passes over each stream batch."""
     binarise: Literal["auto", "all", "generated", "none"] = "auto"
-    """Which images are rounded to 0 and 1. auto: all if they are grey, and none if in colour."""
+    """Rounded to 0 and 1: real and generated images, or the generated. auto: all only if grey."""
     likelihood: Literal["auto", "bernoulli", "gaussian"] = Field(
         "auto", exclude_if=lambda value: value == "auto"
     )
@@ -50,12 +50,12 @@ class CurlSettings(LearnerSettings):
     replay_period: float = Field(1, gt=0)
     """In tasks; 1 is the paper's T."""
     replay_loss: Literal["mgr", "smgr"] = "mgr"
-    """Generated batches train with equation 3, or with equation 4 and their components."""
+    """Generated batches train with equation 3, or with equation 4. If supervised, always 4."""
 
     supervised: bool = False
     """Train with equation 4 and one component for each class, in place of expansion."""
     embedding: Literal["mean", "sampled"] = "mean"
-    """The likeliest component's mean, or a sampled component's sampled latent."""
+    """The likeliest component's mean, or a sampled component's latent, drawn for each batch."""
     exact: bool = False
     """Decode every component for every image, in plain float32."""
 
