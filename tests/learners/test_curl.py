@@ -188,6 +188,17 @@ def test_expansion_does_not_see_which_pairs_were_drawn(digits, monkeypatch):
     assert all(torch.equal(first, other) for other in others)
 
 
+def test_the_check_for_poor_images_leaves_the_reported_elbo_alone(digits):
+    def reported(expansion):
+        collecting = {"expansion_threshold": -47, "expansion_wait": 0, "expansion_buffer": 1000}
+        learner = curl(components=K, replay="none", expansion=expansion, **collecting)
+        return learner.learn(digits[0][:100])["elbo"], len(learner.poor_images)
+
+    (checked, poor), (unchecked, _) = reported(expansion=True), reported(expansion=False)
+    assert poor > 10
+    assert checked == unchecked
+
+
 @pytest.mark.slow
 def test_on_mnist_expansion_is_nearer_the_exact_elbo_than_another_draw_of_z_is(real_data):
     dataset = prepare(DataSettings(dataset=str(real_data / "mnist")))

@@ -115,7 +115,7 @@ def test_a_folder_of_format_2_opens_and_finishes(orders):
 def test_our_own_code_has_its_released_fingerprints():
     """Else every user's sweep would stop at changed code. CONTRIBUTING.md says what to do."""
     assert {name: find_learner(name, Path())[1].fingerprint for name in BUILTIN} == {
-        "curl": "ecf404693ea423b1",
+        "curl": "1f7f6d05a16a849d",
         "kiera": "2cd2c00658de1bea",
         "mosaic": "884d27254696f6a7",
         "self-supervised": "754692503bed5b01",

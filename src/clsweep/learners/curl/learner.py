@@ -131,10 +131,10 @@ class Curl(Learner):
             constrained = settings.supervised or settings.replay_loss == "smgr"
             self._update(generated_x, generated_y if constrained else None)
         result = self._result.wait()
-        elbo, q = result[:, 0], result[:, 1:]
+        elbo, checked_elbo, q = result[:, 0], result[:, 1], result[:, 2:]
         self.usage += q.sum(0)
         if may_grow:
-            poor = self.poor_images.observe(x, elbo)
+            poor = self.poor_images.observe(x, checked_elbo)
             if poor:
                 self._expand(poor)
         return float(elbo.mean())
@@ -144,8 +144,8 @@ class Curl(Learner):
     ) -> Tensor:
         """One step on `x` (N, P): on equation 4 if `y` (N,) is given, and else on equation 3.
 
-        Returns (N, 1 + K), as does each step below: an image's ELBO, then its q(y|x).
-        `threshold` is the one that these ELBOs will be held to, if it is known.
+        Returns what `_join` makes, as does each step below. `threshold` is the one that the images
+        will be held to, if it is known.
         """
         update, self.updates = self.updates, self.updates + 1
         if self.is_fused:
@@ -173,7 +173,7 @@ class Curl(Learner):
         else:
             elbo, q = model.constrained_elbo(self.adam.working, x, y, noise, self.gaussian)
         self.adam.minimise(-elbo.mean(), model.HEADS if heads_only else None)
-        return _join(elbo, q)
+        return _join(elbo, elbo, q)
 
     def _sparse_step(self, x: Tensor, random: torch.Generator, threshold: float | None) -> Tensor:
         """Equation 3, decoding a sample of the components."""
@@ -181,12 +181,12 @@ class Curl(Learner):
         offset = torch.rand((), generator=random).item()
         noise = torch.randn(len(x), latent, generator=random)
         elbo, q = sparse.sparse_elbo(weights, x, noise, offset, self.gaussian)
-        loss = -elbo.mean()
+        checked = elbo
         if threshold is not None:
             noise = torch.randn(1, self.components, latent, generator=random)
-            elbo = sparse.exact_where_poor(weights, x, elbo, threshold, noise, self.gaussian)
-        self.adam.minimise(loss)
-        return _join(elbo, q)
+            checked = sparse.exact_where_poor(weights, x, elbo, threshold, noise, self.gaussian)
+        self.adam.minimise(-elbo.mean())
+        return _join(elbo, checked, q)
 
     # Growing
 
@@ -325,6 +325,10 @@ def _scalar_names(components: int) -> tuple[str, ...]:
     return "elbo", *(f"use/{k}" for k in range(components))
 
 
-def _join(elbo: Tensor, q: Tensor) -> Tensor:
-    """(N,) and (N, K) to (N, 1 + K), so that one copy brings both from a GPU."""
-    return torch.cat([elbo.detach()[:, None], q.detach()], dim=1)
+def _join(elbo: Tensor, checked: Tensor, q: Tensor) -> Tensor:
+    """(N,), (N,) and q(y|x) (N, K) to (N, 2 + K), so that one copy brings all from a GPU.
+
+    `checked` decides which images are poor. It may be `elbo` with only the low estimates made
+    exact, so its mean is too high to report.
+    """
+    return torch.cat([elbo.detach()[:, None], checked.detach()[:, None], q.detach()], dim=1)

@@ -11,7 +11,6 @@ from clsweep.files import digest
 from clsweep.orchestrator.plugins.code import Code
 
 SAME_RESULTS = {
-    "fb633ef5dc03983f": "ecf404693ea423b1",  # curl
     "c4715f1437bbd16f": "2cd2c00658de1bea",  # kiera
     "f280cd96ae9d9f3f": "754692503bed5b01",  # self-supervised
     "ece05df2dba48e0a": "dd0c4240b8d8d6e0",  # stam
