@@ -37,7 +37,7 @@ from tests.helpers import (
 )
 
 
-def test_ray_gives_the_bits_of_an_in_process_run(no_mirror):
+def run_on_ray_and_here():
     variants = {
         "curl": {"learner": SMALL_CURL},
         "kiera": {"learner": SMALL_KIERA},
@@ -46,16 +46,19 @@ def test_ray_gives_the_bits_of_an_in_process_run(no_mirror):
     file = sweep(variants=variants, run={"shards": 3, "checkpoint_seconds": 0})
     assert clsweep.run(file, out="ray").finished
     clsweep.run(file, ["run.shards=1", "run.checkpoint_seconds=60"], out="here", in_process=True)
+
+
+def test_ray_gives_the_bits_of_an_in_process_run(no_mirror):
+    run_on_ray_and_here()
     assert outcome("ray") == outcome("here")
 
 
 @pytest.mark.slow
 def test_ray_evaluates_to_the_bits_of_an_in_process_run(no_mirror):
-    file = sweep(variants={"curl": {"learner": SMALL_CURL}, "kiera": {"learner": SMALL_KIERA}})
+    run_on_ray_and_here()
     later = {"grid.eval.labels_per_class": [2, 5], "eval.metrics": f"{OWN_METRICS}:sensitivity"}
-    for out, in_process in (("ray", False), ("here", True)):
-        clsweep.run(file, out=out, in_process=in_process)
-        assert clsweep.evaluate(out, later, in_process=in_process).finished
+    assert clsweep.evaluate("ray", later).finished
+    clsweep.evaluate("here", later, in_process=True)
     assert outcome("ray") == outcome("here")
 
 

@@ -211,7 +211,7 @@ def test_different_causes_are_each_shown(orders):
 
 def test_a_learner_that_always_raises_stops_after_a_few(orders):
     orders.give("*", 0, "raise hopeless")
-    exit_status, _, said = run_here(sweep(seeds=20))
+    exit_status, _, said = run_here(sweep(seeds=100))
     assert (exit_status, said.count("Traceback"), said.count(": ValueError: hopeless")) == (1, 1, 1)
     assert states().count("failed") < 10
     orders.clear()
