@@ -43,7 +43,7 @@ class RunSettings(Settings):
     checkpoint_seconds: float = Field(60, ge=0)
     """Time between checkpoints."""
     keep: Keep = "final"
-    """Which states stay, to be scored later or loaded: none, final, or tasks (each task's end)."""
+    """Which states stay, to be scored later or loaded. `tasks` keeps one at each task's end."""
     stall_seconds: float = Field(600, gt=0)
     """`status` flags a trial that has finished no batch for this long."""
     hang_seconds: float = Field(10_800, ge=1, le=1e8)
