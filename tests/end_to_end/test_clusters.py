@@ -23,6 +23,8 @@ from tests.helpers import (
     descendants,
     free_port,
     invoke,
+    is_alive,
+    kill,
     outcome,
     random_images,
     run_here,
@@ -101,6 +103,30 @@ def test_sigterm_to_every_process_of_a_joined_cluster_saves(orders, monkeypatch,
     for trial in status():
         assert (trial["state"], trial["error"]) == ("interrupted", None)
         assert trial["position"] == len(orders.learnt(trial["seed"])) or not outlasts_sigterm
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("silent", ["gcs_server", "clsweep.orchestrator.cluster"])
+def test_a_learner_saves_on_sigterm_without_the_head_or_tune(orders, monkeypatch, silent):
+    """A signal for everything may reach those first. Here they are frozen some seconds ahead."""
+    orders.give("*", "*", "sleep 0.5")
+    with joined(monkeypatch) as cluster:
+        cluster.add(cpus=1)
+        file = sweep(seeds=1, stream={"dataset": "digits", "batches_per_task": 20})
+        with started("run", file, "--out", "out", "--address", cluster.address) as driver:
+            wait_for(lambda: 1 in orders.learnt(0))
+            [actor] = descendants(cluster.process, "ray::ResourceTrainable")
+            frozen = [*descendants(cluster.process, silent), *descendants(driver, silent)]
+            assert frozen
+            for process in frozen:
+                process.suspend()
+            time.sleep(3)
+            actor.terminate()
+            try:
+                wait_for(lambda: not is_alive(actor), seconds=20)
+            finally:
+                kill([driver, *frozen])
+    assert status()[0]["position"] == len(orders.learnt(0))
 
 
 @pytest.mark.slow

@@ -1,9 +1,11 @@
 """The actor that wraps a learner, as a Trainable of Ray Tune."""
 
+import contextlib
 import gc
 import importlib
 import os
 import signal
+import threading
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +40,9 @@ class LearnerActor(tune.Trainable):
     pack: Pack
     _is_ending = False
     """Whether this process has been sent SIGTERM."""
+    _is_asked_to_stop = False
+    _is_between_slices = False
+    """Whether the pack has begun, and waits for Tune's next step."""
 
     def _setup_logdir(self) -> None:
         """Tune would make a folder for each trial and move into it. Nothing is written there."""
@@ -45,9 +50,8 @@ class LearnerActor(tune.Trainable):
     def setup(self, config: dict[str, Any]) -> None:
         if home := os.environ.get("CLSWEEP_HOME"):  # A private Ray was started under another.
             os.environ["HOME"] = home
-        self._stopping, self._polled = False, -POLL_SECONDS
-        # Ray would turn SIGTERM into SystemExit in the middle of a batch.
-        signal.signal(signal.SIGTERM, lambda number, frame: setattr(self, "_is_ending", True))
+        threading.Thread(target=self._watch_flag, args=(_stop_key(),), daemon=True).start()
+        signal.signal(signal.SIGTERM, self._on_sigterm)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
         self._readers: dict[str, Reader] = {}
         gc.disable()
@@ -63,22 +67,36 @@ class LearnerActor(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
-        news = self.pack.advance(self._should_stop)
+        self._is_between_slices = False
+        news = self.pack.advance(lambda: self._is_ending or self._is_asked_to_stop)
         is_over = not self.pack.running
-        has_saved = is_over and any(one.state == TrialState.INTERRUPTED for one in news)
-        if self._is_ending and has_saved:
-            os._exit(1)  # If the run goes on, the jobs are tried again elsewhere.
+        self._is_between_slices = not is_over
+        is_unfinished = not is_over or any(one.state == TrialState.INTERRUPTED for one in news)
+        if self._is_ending and is_unfinished:
+            self._save_and_exit()
         if is_over:
             gc.collect()  # A learner in a reference cycle would outlive its job.
         return {"news": news, "done": is_over}
 
-    def _should_stop(self) -> bool:
-        if self._is_ending:
-            return True
-        if not self._stopping and time.monotonic() - self._polled > POLL_SECONDS:
-            self._stopping = internal_kv._internal_kv_exists(_stop_key())
-            self._polled = time.monotonic()
-        return self._stopping
+    def _on_sigterm(self, number: int, frame: Any) -> None:
+        """Ray's own handler would raise SystemExit in the middle of a batch."""
+        self._is_ending = True
+        if self._is_between_slices:  # Tune may be ending too, and never ask for another step.
+            self._save_and_exit()
+
+    def _save_and_exit(self) -> None:
+        """If the run goes on, the jobs are tried again elsewhere."""
+        self._is_between_slices = False
+        if self.pack.running:
+            self.pack.advance(should_stop=lambda: True)
+        os._exit(1)
+
+    def _watch_flag(self, key: str) -> None:
+        """In a thread, since a question to a head that has gone blocks for a minute or more."""
+        while not self._is_asked_to_stop:
+            with contextlib.suppress(ray.exceptions.RayError):
+                self._is_asked_to_stop = internal_kv._internal_kv_exists(key)
+            time.sleep(POLL_SECONDS)
 
     def _reader(self, dataset: Dataset) -> Reader:
         if dataset.id not in self._readers:

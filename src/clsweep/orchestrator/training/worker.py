@@ -115,23 +115,27 @@ class Worker:
         self.attempt.close()
 
     def _advance(self, should_stop: Callable[[], bool]) -> Progress:
-        if not self._session and should_stop():
-            return self._progress(TrialState.INTERRUPTED)
+        if should_stop():
+            return self._stop()
         session = self._session or self._begin()
         assert self._steps
         until = time.monotonic() + SLICE_SECONDS
         try:
             for _ in self._steps:
                 if should_stop():
-                    self._checkpoint(session)
-                    self._log(f"Stopped after {session.loop.position} batches.")
-                    return self._progress(TrialState.INTERRUPTED)
+                    return self._stop()
                 if time.monotonic() >= until:
                     session.environments()  # So that a file is copied soon after it is read.
                     return self._progress(TrialState.RUNNING)
         except DivergedError as error:
             return self._finish(session, str(error))
         return self._finish(session, None)
+
+    def _stop(self) -> Progress:
+        if self._session:
+            self._checkpoint(self._session)
+            self._log(f"Stopped after {self._session.loop.position} batches.")
+        return self._progress(TrialState.INTERRUPTED)
 
     def _work(self, session: Session, start: Record | None) -> Iterator[None]:
         """Yields between steps, where it can be stopped. `start` is the checkpoint or result."""
