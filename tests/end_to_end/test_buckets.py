@@ -76,6 +76,8 @@ def test_requests_do_not_grow_with_finished_trials(minio, monkeypatch):
     out, counts = f"{minio.uri}/out", []
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := f"sqlite:///{Folder.at('lab.db')}")
     monkeypatch.setattr("clsweep.orchestrator.store.claim.BEAT_SECONDS", 1000)
+    # Or on a busy machine the run that is counted would have MLflow to catch up.
+    monkeypatch.setattr("clsweep.orchestrator.mirror.client.SERVER_SECONDS", 1000)
     for seeds in (2, 12):
         file = sweep(seeds=seeds)
         run_here(file, out=out)
