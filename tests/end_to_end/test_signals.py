@@ -15,7 +15,7 @@ from clsweep.orchestrator.store.history import History
 from clsweep.orchestrator.store.status import TrialState
 from clsweep.orchestrator.sweep import expand
 from clsweep.orchestrator.training.job import Capacity, Progress
-from tests.helpers import descendants, started, status, sweep, wait_for
+from tests.helpers import descendants, invoke, started, status, sweep, wait_for
 
 RARELY = {"checkpoint_seconds": 1e6}
 
@@ -50,6 +50,19 @@ def test_sigterm_to_every_process_saves(orders):
         assert driver.wait(60) == 130
     found = [(trial["state"], trial["position"], trial["error"]) for trial in status()]
     assert found == [("interrupted", 4, None)] * 2
+
+
+@pytest.mark.slow
+def test_sigterm_to_a_learner_alone_repeats_no_batch_and_is_named_in_its_log(orders):
+    orders.give(0, 3, "wait")
+    with started("run", sweep(run=RARELY, seeds=1), "--out", "out") as driver:
+        wait_for(lambda: 3 in orders.learnt(0))
+        [actor] = descendants(driver, "ray::ResourceTrainable")
+        actor.terminate()
+        orders.clear()
+        assert driver.wait(120) == 0
+    assert orders.learnt(0) == list(range(12))
+    assert "Ended because its worker was sent SIGTERM" in invoke("logs", "out", "seed=0")[1]
 
 
 def test_a_stop_is_heeded_during_a_storage_fault(monkeypatch):

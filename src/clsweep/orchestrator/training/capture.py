@@ -14,6 +14,8 @@ CRASH = "Fatal Python error: "
 """How `faulthandler` begins the line that names the signal."""
 HANG = re.compile(r"Timeout \(.*\)!\n(Thread|Stack) ")
 """How it begins the stacks when its time is up."""
+STOP = re.compile(r":\d\d Stopped after \d+ batches\.\n")
+"""What a worker writes once it has saved. It then ends itself only if it was sent SIGTERM."""
 
 
 @contextlib.contextmanager
@@ -64,7 +66,9 @@ def ended_after(seconds: float, log: TextIO) -> Iterator[None]:
 
 
 def cause_of_death(log: str) -> str | None:
-    """If the log tells of a crash or a hang."""
+    """If the log tells of SIGTERM, a hang or a crash."""
+    if STOP.search(log):
+        return "its worker was sent SIGTERM, and saved first"
     if HANG.search(log):
         return "it finished no batch within run.hang_seconds, and its log has the stack"
     _, found, rest = log.rpartition(CRASH)
