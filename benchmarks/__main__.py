@@ -28,6 +28,7 @@ def one_core(parts):
         tasks[scenario] = (trials.trial, f"kiera-{scenario}-mnist")
     if "kiera" in parts:
         tasks["mosaic"] = (trials.trial, "kiera-split-mnist", "learner.name=mosaic")
+        tasks["command"] = (measure.clsweep, "run", "kiera-split-mnist", "seeds=1")
     if "curl" in parts:
         tasks["update"] = (curl.update_seconds,)
     if "stam" in parts and stam:
@@ -56,6 +57,9 @@ def one_core(parts):
                 f"KIERA, {scenario} MNIST: {found[scenario]['seconds']:.1f} s. Set KIERA_PROGRAM "
                 "for a ratio."
             )
+    if authors := found.get("authors split"):
+        work = "KIERA, split MNIST through `clsweep run`"
+        show(work, found["command"], authors["seconds"], "s", "the authors' trial")
     if "mosaic" in found:
         show(
             "Mosaic, split MNIST",
