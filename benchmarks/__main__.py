@@ -28,6 +28,7 @@ def one_core(parts):
         tasks[scenario] = (trials.trial, f"kiera-{scenario}-mnist")
     if "kiera" in parts:
         tasks["mosaic"] = (trials.trial, "kiera-split-mnist", "learner.name=mosaic")
+    if "authors split" in tasks:
         tasks["command"] = (measure.clsweep, "run", "kiera-split-mnist", "seeds=1")
     if "curl" in parts:
         tasks["update"] = (curl.update_seconds,)
